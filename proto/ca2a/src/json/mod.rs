@@ -1,0 +1,70 @@
+//! Strict JSON in, RFC 8785 out.
+
+mod members;
+mod parse;
+
+pub use members::Members;
+pub use parse::{parse, parse_file};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Code, Result, error::ensure};
+
+/// The largest integer that every JSON reader holds exactly.
+pub const MAX_INT: u64 = (1 << 53) - 1;
+
+/// The canonical bytes of an outside value. The profile's RFC 8785 allows only safe integers.
+pub fn canonical(value: &Value) -> Result<Vec<u8>> {
+    ensure!(has_only_safe_integers(value), BadRequest, "a number is not an integer within ±(2^53-1)");
+    Ok(canonical_of(value))
+}
+
+/// The canonical bytes of one of our own types, whose numbers are safe integers already.
+pub fn canonical_of(value: &impl Serialize) -> Vec<u8> {
+    serde_json_canonicalizer::to_vec(value).expect("our types have string keys and finite numbers")
+}
+
+/// Compact JSON of one of our own types, for bytes that nothing hashes.
+pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("our types have string keys")
+}
+
+/// One of our own types as a value.
+pub fn to_value(value: &impl Serialize) -> Value {
+    serde_json::to_value(value).expect("our types have string keys")
+}
+
+/// What is signed or hashed under a domain tag: the tag, a zero byte and the canonical value.
+pub fn tagged(tag: &str, value: &impl Serialize) -> Vec<u8> {
+    [tag.as_bytes(), b"\0", &canonical_of(value)].concat()
+}
+
+/// The items of a file that is either an array or an object with the array under `key`.
+pub fn items<'a>(document: &'a Value, key: &str, code: Code) -> Result<&'a [Value]> {
+    let items = document.get(key).unwrap_or(document).as_array();
+    items.map(Vec::as_slice).ok_or_else(|| code.error(format_args!("expected an array or {{\"{key}\": [...]}}")))
+}
+
+/// Undoes a protobuf `Struct`, which turns every integer into a double.
+pub fn restore_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() <= MAX_INT as f64);
+            if let Some(whole) = whole {
+                *number = (whole as i64).into();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(restore_integers),
+        Value::Object(members) => members.values_mut().for_each(restore_integers),
+        _ => {}
+    }
+}
+
+fn has_only_safe_integers(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.as_i64().is_some_and(|n| n.unsigned_abs() <= MAX_INT),
+        Value::Array(items) => items.iter().all(has_only_safe_integers),
+        Value::Object(members) => members.values().all(has_only_safe_integers),
+        _ => true,
+    }
+}

@@ -1,0 +1,101 @@
+//! A bounded JSON reader that refuses duplicate keys, which `serde_json::Value` would merge.
+
+use std::{cell::Cell, fmt};
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::{
+    Code, Result,
+    error::ensure,
+    limits,
+    text::{quoted, without_bom},
+};
+
+/// Reads wire bytes. Every fault is `BAD_REQUEST`.
+pub fn parse(bytes: &[u8], max_bytes: usize) -> Result<Value> {
+    ensure!(bytes.len() <= max_bytes, BadRequest, "the JSON is {} bytes, over the limit of {max_bytes}", bytes.len());
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    Strict { depth: 0, values: &Cell::new(0) }
+        .deserialize(&mut reader)
+        .and_then(|value| reader.end().map(|()| value))
+        .map_err(|cause| Code::BadRequest.error(format_args!("invalid JSON: {cause}")))
+}
+
+/// Reads a document that a person may have saved from an editor.
+pub fn parse_file(bytes: &[u8]) -> Result<Value> {
+    ensure!(str::from_utf8(bytes).is_ok(), BadRequest, "the document is not UTF-8; save it as UTF-8");
+    parse(without_bom(bytes), limits::MESSAGE_BYTES)
+}
+
+#[derive(Clone, Copy)]
+struct Strict<'a> {
+    depth: usize,
+    values: &'a Cell<usize>,
+}
+
+impl Strict<'_> {
+    fn inside(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> std::result::Result<Value, D::Error> {
+        self.values.set(self.values.get() + 1);
+        if self.depth > limits::JSON_DEPTH {
+            return Err(de::Error::custom(format_args!("nested deeper than {}", limits::JSON_DEPTH)));
+        }
+        if self.values.get() > limits::JSON_VALUES {
+            return Err(de::Error::custom(format_args!("more than {} values", limits::JSON_VALUES)));
+        }
+        from.deserialize_any(self)
+    }
+}
+
+macro_rules! scalars {
+    ($($visit:ident $type:ty,)*) => {$(
+        fn $visit<E>(self, scalar: $type) -> std::result::Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    scalars! { visit_bool bool, visit_i64 i64, visit_u64 u64, visit_f64 f64, visit_str &str, }
+
+    fn visit_unit<E>(self) -> std::result::Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> std::result::Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(self.inside())? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> std::result::Result<Value, A::Error> {
+        let mut members = Map::new();
+        while let Some(key) = access.next_key::<String>()? {
+            if members.contains_key(&key) {
+                return Err(de::Error::custom(format_args!("duplicate key {}", quoted(&key))));
+            }
+            // serde_json gives these keys a meaning, so a value holding one would not read back.
+            if key.starts_with("$serde_json::private::") {
+                return Err(de::Error::custom(format_args!("reserved key {}", quoted(&key))));
+            }
+            members.insert(key, access.next_value_seed(self.inside())?);
+        }
+        Ok(Value::Object(members))
+    }
+}

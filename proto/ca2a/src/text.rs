@@ -1,0 +1,90 @@
+//! Bytes as text, in the one spelling that signed formats allow, and outside text made safe to print.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+
+/// Unpadded URL-safe base64.
+pub fn to_b64u(bytes: &[u8]) -> String {
+    URL_SAFE_NO_PAD.encode(bytes)
+}
+
+/// Refuses padding, spare bits and the empty string.
+pub fn from_b64u(text: &str) -> Option<Vec<u8>> {
+    URL_SAFE_NO_PAD.decode(text).ok().filter(|bytes| !bytes.is_empty())
+}
+
+/// Exactly `N` bytes of lower-case hex.
+pub fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    hex::decode_to_slice(text, &mut bytes).ok()?;
+    (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(bytes)
+}
+
+/// Outside text for a message or a log: in quotes, with control characters escaped, and cut short.
+pub fn quoted(text: &str) -> String {
+    const SHOWN: usize = 200;
+    match text.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("'{}...'", text[..end].escape_debug()),
+        None => format!("'{}'", text.escape_debug()),
+    }
+}
+
+/// A file's bytes without the byte order mark that some editors add.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("expected {expected}, found {found}")]
+pub struct Misspelt {
+    pub(crate) expected: &'static str,
+    pub(crate) found: String,
+}
+
+/// Defines a fixed-size value that is written as a prefix and lower-case hex.
+macro_rules! hex_value {
+    ($(#[$doc:meta])* $name:ident, $length:literal, $prefix:literal, $expected:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub [u8; $length]);
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let mut digits = [0; 2 * $length];
+                hex::encode_to_slice(self.0, &mut digits).map_err(|_| std::fmt::Error)?;
+                f.write_str($prefix)?;
+                f.write_str(str::from_utf8(&digits).map_err(|_| std::fmt::Error)?)
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::text::Misspelt;
+
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+                let bytes = text.strip_prefix($prefix).and_then($crate::text::from_hex);
+                bytes.map(Self).ok_or_else(|| $crate::text::Misspelt {
+                    expected: $expected,
+                    found: $crate::text::quoted(text),
+                })
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+                to.serialize_str(&self.to_string())
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use hex_value;

@@ -1,0 +1,9 @@
+//! The ledger's formats: what a daemon writes and what anyone can check. `docs/ledger.md` states them.
+//!
+//! This crate is internal to ca2ad and has no stable interface. The formats are stable.
+
+#![doc(hidden)]
+
+pub mod entry;
+pub mod event;
+pub mod term;
