@@ -1,8 +1,11 @@
 //! What the log says that later decisions depend on. Only entries change it, so a start can rebuild it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ca2ad_ledger::{entry::Entry, event::Event};
+use ca2ad_ledger::{
+    entry::Entry,
+    event::{ClockChange, Custody, Event, Revocation},
+};
 use ca2ad_profile::crypto::{Digest, PublicKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,6 +15,8 @@ pub struct Standing {
     /// For each credential, when each revoker first revoked it.
     pub revoked: BTreeMap<Digest, BTreeMap<PublicKey, u64>>,
     pub agents: BTreeMap<String, AgentStanding>,
+    /// Identity keys that a rotation ended.
+    pub retired: BTreeSet<PublicKey>,
     /// The highest time recorded since the last reset.
     pub mark_ms: u64,
 }
@@ -19,6 +24,8 @@ pub struct Standing {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentStanding {
     pub chains: BTreeMap<Digest, Value>,
+    /// How many of the node's revocations came through this agent.
+    pub revocations: usize,
     /// The time of the latest revocation snapshot.
     pub revocations_as_of: Option<u64>,
 }
@@ -35,25 +42,39 @@ impl Standing {
     pub fn apply(&mut self, entry: &Entry) {
         self.mark_ms = self.mark_ms.max(entry.time_ms);
         match &entry.event {
-            Event::Clock(clock) if clock.change == ca2ad_ledger::event::ClockChange::Reset => {
-                self.mark_ms = clock.wall_ms
+            Event::Clock(clock) if clock.change == ClockChange::Reset => self.mark_ms = clock.wall_ms,
+            Event::Boot(boot) => {
+                // Keys that live in memory ended with the last run, and their chains with them.
+                for (name, _) in boot.agents.iter().filter(|(_, keys)| keys.custody == Custody::Memory) {
+                    self.agents.entry(name.clone()).and_modify(|agent| agent.chains.clear());
+                }
             }
             Event::Install(install) => {
-                drop(self.agent(entry).chains.insert(install.chain_digest, install.chain.clone()))
+                self.agent(entry).chains.insert(install.chain_digest, install.chain.clone());
             }
-            Event::Uninstall(uninstall) => drop(self.agent(entry).chains.remove(&uninstall.chain_digest)),
-            Event::Rotation(_) => self.agent(entry).chains.clear(),
-            Event::Revocation(revocation) => {
-                for statement in revocation.statements.iter().flat_map(Revoked::deserialize) {
-                    let revokers = self.revoked.entry(statement.revoked_digest).or_default();
-                    let first = revokers.entry(statement.revoker).or_insert(statement.issued_at);
-                    *first = statement.issued_at.min(*first);
-                }
-                let agent = self.agent(entry);
-                agent.revocations_as_of = agent.revocations_as_of.max(revocation.as_of);
+            Event::Uninstall(uninstall) => {
+                self.agent(entry).chains.remove(&uninstall.chain_digest);
             }
+            Event::Rotation(rotation) => {
+                self.retired.insert(rotation.previous_identity);
+                self.agent(entry).chains.clear();
+            }
+            Event::Revocation(revocation) => self.revoke(entry, revocation),
             _ => {}
         }
+    }
+
+    fn revoke(&mut self, entry: &Entry, revocation: &Revocation) {
+        let mut added = 0;
+        for statement in revocation.statements.iter().flat_map(Revoked::deserialize) {
+            self.revoked.entry(statement.revoked_digest).or_default().entry(statement.revoker).or_insert_with(|| {
+                added += 1;
+                statement.issued_at
+            });
+        }
+        let agent = self.agent(entry);
+        agent.revocations += added;
+        agent.revocations_as_of = agent.revocations_as_of.max(revocation.as_of);
     }
 
     fn agent(&mut self, entry: &Entry) -> &mut AgentStanding {

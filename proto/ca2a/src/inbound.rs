@@ -11,7 +11,7 @@ use crate::{
     Code, Error, Result,
     chain::{Chain, Trust, VerifiedChain},
     challenge::Challenges,
-    credential::Scope,
+    credential::{Credential, Scope},
     crypto::{ChannelSecret, Digest, PublicKey},
     error::ensure,
     extension::{
@@ -79,6 +79,8 @@ pub struct Hop {
     pub caller: Option<Appraised>,
     /// The caller's TRACE record, if it verified.
     pub trace: Option<TraceRecord>,
+    /// The onward credential that `trace` commits to, whether or not it is a good one.
+    pub onward_credential: Option<Credential>,
     /// The request carried our extension, whether or not that verified.
     pub uses_extension: bool,
 }
@@ -254,6 +256,7 @@ impl Proven {
             record: LinkRecord::allow(&proof.body, chain.leaf(), attestation),
             caller: caller.clone().unwrap_or_default(),
             trace: None,
+            onward_credential: None,
             uses_extension,
             proof,
             chain,
@@ -262,6 +265,7 @@ impl Proven {
             // First, so that a refusal for any later reason still holds the caller's TRACE record.
             let bound = request.attachment.as_ref().map(|attachment| hop.bind(attachment)).transpose()?;
             hop.trace = bound.as_ref().map(|bound| bound.record().clone());
+            hop.onward_credential = request.attachment.as_ref().and_then(|sent| sent.onward_credential.clone());
             caller?;
             callee.check_requirement(assurance)?;
             ensure!(
