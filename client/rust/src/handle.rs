@@ -1,0 +1,59 @@
+//! State in the daemon that is freed on drop.
+
+use std::mem;
+
+use ca2ad_api::v1::{
+    agent_service_client::AgentServiceClient as AgentClient, caller_service_client::CallerServiceClient as CallerClient,
+};
+
+use crate::{Agent, agent::rpc};
+
+#[derive(Debug)]
+pub(crate) struct Handle {
+    pub agent: Agent,
+    pub id: String,
+    pub on_drop: OnDrop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnDrop {
+    /// The daemon has freed it already.
+    Nothing,
+    Release,
+    /// A call that may have been sent. Its ledger should say that no answer came.
+    RecordUnknown,
+}
+
+impl Handle {
+    pub fn new(agent: &Agent, id: String) -> Self {
+        Self { agent: agent.clone(), id, on_drop: OnDrop::Release }
+    }
+
+    /// Does now what a drop would do later.
+    pub async fn close(&mut self) {
+        free(&self.agent, self.id.clone(), self.on_drop).await;
+        self.on_drop = OnDrop::Nothing;
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.on_drop != OnDrop::Nothing {
+            let (agent, id, on_drop) = (self.agent.clone(), mem::take(&mut self.id), self.on_drop);
+            self.agent.runtime.spawn(async move { free(&agent, id, on_drop).await });
+        }
+    }
+}
+
+/// Failures are dropped: nobody is left to tell, and the daemon frees every handle in time.
+async fn free(agent: &Agent, id: String, on_drop: OnDrop) {
+    if on_drop == OnDrop::RecordUnknown {
+        let call = id.clone();
+        let finish =
+            rpc!(agent, CallerClient::finish_call, FinishCallRequest { call, verdict: None, expect_chunks: false });
+        let _ = finish.await;
+    }
+    if on_drop != OnDrop::Nothing {
+        let _ = rpc!(agent, AgentClient::release, ReleaseRequest { handles: vec![id] }).await;
+    }
+}
