@@ -263,7 +263,8 @@ impl Proven {
         };
         let checks = || {
             // First, so that a refusal for any later reason still holds the caller's TRACE record.
-            let bound = request.attachment.as_ref().map(|attachment| hop.bind(attachment)).transpose()?;
+            let bound =
+                request.attachment.as_ref().map(|attachment| hop.bind(attachment, callee.identity)).transpose()?;
             hop.trace = bound.as_ref().map(|bound| bound.record().clone());
             hop.onward_credential = request.attachment.as_ref().and_then(|sent| sent.onward_credential.clone());
             caller?;
@@ -319,9 +320,10 @@ impl Authorized {
 }
 
 impl Hop {
-    fn bind(&self, attachment: &Attachment) -> Result<BoundRequest> {
+    fn bind(&self, attachment: &Attachment, callee: PublicKey) -> Result<BoundRequest> {
         let body = &self.proof.body;
         let statement = RequestStatement {
+            callee: Some(callee),
             audience: body.audience,
             challenge: &body.challenge,
             chain: self.chain.digest(),

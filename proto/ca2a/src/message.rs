@@ -8,12 +8,16 @@ use crate::{
     credential::Credential,
     crypto::{BareDigest, Digest},
     error::ensure,
-    extension::{self, task::Attachment},
+    extension::{
+        self,
+        task::{self, Attachment},
+    },
     holder::HolderProof,
     json::{self, Members},
     limits,
     offer::Offer,
     possession::Possession,
+    sealed,
     text::to_b64u,
 };
 
@@ -88,7 +92,7 @@ impl Request {
             requested_capability: keys.name("requested_capability")?,
             record_id: keys.name("record_id")?,
             parent_record_hash: keys.nullable("parent_record_hash", read_parent_hash)?,
-            sealed_payload: keys.unless_null("sealed_payload", Members::b64u)?,
+            sealed_payload: keys.unless_null("sealed_payload", read_box)?,
             caller_offer: keys.unless_null("caller_offer", |keys, key| Offer::from_value(keys.value(key)?))?,
             caller_possession: keys
                 .unless_null("caller_possession", |keys, key| Possession::from_value(keys.value(key)?))?,
@@ -151,7 +155,7 @@ pub fn has_parts(message: &Value) -> bool {
     holders
         .iter()
         .flat_map(|holder| [&holder["parts"], &holder["content"]])
-        .any(|parts| parts.as_array().is_some_and(|parts| !parts.is_empty()))
+        .any(|parts| !parts.is_null() && !parts.as_array().is_some_and(Vec::is_empty))
 }
 
 /// The places that count for this message, outermost first. An inner key overrides an outer one.
@@ -179,6 +183,15 @@ fn read_parent_hash(keys: Members<'_>, key: &str) -> Result<String> {
         return Err(keys.fault(key, "is not a SHA-256 hash in lower-case hex"));
     }
     Ok(text.to_owned())
+}
+
+fn read_box(keys: Members<'_>, key: &str) -> Result<Vec<u8>> {
+    let sealed = keys.b64u(key)?;
+    let overhead = if sealed.first() == Some(&task::FIRST_BYTE) { task::OVERHEAD } else { sealed::OVERHEAD };
+    if sealed.len() > limits::PAYLOAD_BYTES + overhead {
+        return Err(keys.fault(key, format_args!("holds more than the limit of {} bytes", limits::PAYLOAD_BYTES)));
+    }
+    Ok(sealed)
 }
 
 fn read_attachment(mut ours: Value) -> Result<Option<Attachment>> {

@@ -18,7 +18,7 @@ use crate::{
     json, limits,
     link::{CallerAttestation, LinkRecord},
     message::{Binding, Request},
-    offer::{Appraised, Offer},
+    offer::{Appraised, Offer, SOFTWARE_PLATFORM},
     possession::Transcript,
     response::ResponseKey,
     sealed,
@@ -95,6 +95,7 @@ impl Call<'_> {
         let (leaf, audience) = (self.chain.leaf(), self.peer.channel_key());
         let parent_record_hash = self.parent.map(|parent| parent.link.to_string());
         let statement = RequestStatement {
+            callee: self.peer.identity().map(|node| node.identity),
             audience,
             challenge: self.challenge,
             chain: self.chain.digest(),
@@ -127,6 +128,12 @@ impl Call<'_> {
         };
         let (proof, call_id) = commitment.sign(self.holder, self.challenge);
         let possession = self.own_offer.as_ref().map(|(_, key)| Transcript::new(&proof, key.public()).prove(key));
+
+        let attestation = match &self.own_offer {
+            None => CallerAttestation::NotOffered,
+            Some((offer, _)) if offer.platform == SOFTWARE_PLATFORM => CallerAttestation::SoftwareOnly,
+            Some(_) => CallerAttestation::Hardware,
+        };
 
         let request = Request {
             chain: Chain::clone(self.chain),
@@ -161,7 +168,7 @@ impl Call<'_> {
 
         let pending = Pending {
             call_id,
-            expected: LinkRecord::allow(&proof.body, leaf, CallerAttestation::NotOffered),
+            expected: LinkRecord::allow(&proof.body, leaf, attestation),
             capability: request.requested_capability,
             callee: self.peer.identity().copied(),
             response_key,
@@ -248,7 +255,13 @@ impl Pending {
     }
 
     fn check_record(&self, record: &LinkRecord, refused: bool) -> Result<()> {
-        let mut expected = LinkRecord { caller_attestation: record.caller_attestation, ..self.expected.clone() };
+        let mut expected = self.expected.clone();
+        // The callee may think less of our evidence than we do, and never more.
+        expected.caller_attestation = match (expected.caller_attestation, record.caller_attestation) {
+            (_, found @ CallerAttestation::Failed) if refused => found,
+            (CallerAttestation::Hardware, found @ CallerAttestation::SoftwareOnly) => found,
+            (offered, _) => offered,
+        };
         if refused {
             let reason = record.denial_reason.as_deref().unwrap_or_default();
             ensure!(

@@ -43,6 +43,8 @@ impl Policy {
             "the policy is over the limit of {} bytes",
             limits::POLICY_BYTES
         );
+        let digest = Digest::of(source.as_bytes());
+        let source = source.strip_prefix('\u{feff}').unwrap_or(source);
         let policies = PolicySet::from_str_with_depth_limit(source, limits::POLICY_DEPTH)
             .map_err(|cause| invalid(source, &cause))?;
         ensure!(policies.templates().next().is_none(), Config, "the policy holds a template, which nothing would link");
@@ -56,7 +58,7 @@ impl Policy {
             action_type: "Action".parse().map_err(config_error)?,
             resource: r#"Task::"task""#.parse().map_err(config_error)?,
         };
-        Ok(Self { rules: Rules::Cedar(Box::new(cedar)), digest: Digest::of(source.as_bytes()) })
+        Ok(Self { rules: Rules::Cedar(Box::new(cedar)), digest })
     }
 
     /// The SHA-256 of the Cedar text, or of the allow list as a canonical sorted array.
@@ -139,5 +141,6 @@ fn invalid(source: &str, cause: &dyn miette::Diagnostic) -> Error {
 }
 
 fn config_error(cause: impl std::fmt::Display) -> Error {
-    Code::Config.error(format_args!("invalid Cedar policy: {cause}"))
+    // Cedar quotes the policy's own text.
+    Code::Config.error(format_args!("invalid Cedar policy: {}", cause.to_string().replace(char::is_control, " ")))
 }

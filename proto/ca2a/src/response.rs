@@ -137,6 +137,12 @@ impl ResponseKey {
 }
 
 fn bounded_canonical(value: &Value) -> Result<Vec<u8>> {
+    ensure!(
+        json::depth(value) <= limits::JSON_DEPTH,
+        ResponseAuthentication,
+        "an authenticated message is nested deeper than {}",
+        limits::JSON_DEPTH
+    );
     let bytes = json::canonical(value).map_err(recode)?;
     ensure!(
         bytes.len() <= limits::REFERENCE_BODY_BYTES,

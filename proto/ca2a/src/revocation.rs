@@ -143,6 +143,11 @@ pub struct RevocationCheck<'a> {
 }
 
 impl RevocationCheck<'_> {
+    /// The profile's word for a chain that passed this check.
+    pub fn status(&self) -> &'static str {
+        if self.known.is_some() { "not_revoked" } else { "not_checked" }
+    }
+
     pub(crate) fn check(&self, chain: &Chain, at: Moment) -> Result<()> {
         if let Some(known) = self.known {
             check_not_revoked(known, chain, at)?;

@@ -7,11 +7,12 @@ use parking_lot::Mutex;
 
 use crate::{
     Code, Result,
-    crypto::{ChannelKey, ChannelSecret, NONCE_BYTES, SecretKey},
+    crypto::{ChannelKey, ChannelSecret, NONCE_BYTES, SecretKey, TAG_BYTES},
     error::ensure,
 };
 
 const VERSION: u8 = 1;
+pub(crate) const OVERHEAD: usize = 1 + 32 + NONCE_BYTES + TAG_BYTES;
 
 pub fn seal(
     recipient: &ChannelKey,

@@ -7,13 +7,16 @@ use super::{hpke::Purpose, identity::LogId, reply::ReplySecret};
 use crate::{
     Code, Result,
     credential::Credential,
-    crypto::{ChannelKey, ChannelSecret, Digest},
+    crypto::{ChannelKey, ChannelSecret, Digest, PublicKey, TAG_BYTES},
     error::ensure,
     json,
     trace::{Reference, TraceRecord},
 };
 
-const TASK_BOX: Purpose = Purpose { name: "task box", first_byte: 0xCA, info: "ca2ad/task/v1" };
+pub(crate) const FIRST_BYTE: u8 = 0xCA;
+/// The first byte, the encapsulated key, the payload's flag and the tag.
+pub(crate) const OVERHEAD: usize = 1 + 32 + 1 + TAG_BYTES;
+const TASK_BOX: Purpose = Purpose { name: "task box", first_byte: FIRST_BYTE, info: "ca2ad/task/v1" };
 
 /// The `rel` by which a hop's TRACE record names its request.
 pub const REQUEST_REL: &str = "ca2ad-request";
@@ -31,6 +34,9 @@ pub struct Attachment {
 /// A request without its box. Unlike the holder proof, it names the whole chain.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct RequestStatement<'a> {
+    /// Who signed the offer. Anyone can sign an offer of another's channel key, but the key's holder
+    /// then refuses the request.
+    pub callee: Option<PublicKey>,
     pub audience: ChannelKey,
     pub challenge: &'a str,
     pub chain: Digest,
@@ -72,7 +78,7 @@ impl RequestStatement<'_> {
         ensure!(
             record.referenced(REQUEST_REL).eq([Some(request)]),
             TraceInvalid,
-            "the TRACE record was signed for another request or chain"
+            "the TRACE record was signed for another request, chain or callee"
         );
         Ok(BoundRequest { request, record })
     }

@@ -60,6 +60,28 @@ pub fn restore_integers(value: &mut Value) {
     }
 }
 
+/// How many containers hold the deepest value.
+pub fn depth(value: &Value) -> usize {
+    let deepest = match value {
+        Value::Array(items) => items.iter().map(depth).max(),
+        Value::Object(members) => members.values().map(depth).max(),
+        _ => None,
+    };
+    deepest.map_or(0, |inner| inner + 1)
+}
+
+/// The same JSON with every character from U+007F up escaped, as Python writes it.
+pub fn to_ascii(json: &str) -> String {
+    let mut ascii = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => ascii.push(byte.into()),
+            _ => ascii.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    ascii
+}
+
 fn has_only_safe_integers(value: &Value) -> bool {
     match value {
         Value::Number(number) => number.as_i64().is_some_and(|n| n.unsigned_abs() <= MAX_INT),

@@ -24,8 +24,11 @@ pub fn parse(bytes: &[u8], max_bytes: usize) -> Result<Value> {
 
 /// Reads a document that a person may have saved from an editor.
 pub fn parse_file(bytes: &[u8]) -> Result<Value> {
-    ensure!(str::from_utf8(bytes).is_ok(), BadRequest, "the document is not UTF-8; save it as UTF-8");
-    parse(without_bom(bytes), limits::MESSAGE_BYTES)
+    let limit = limits::MESSAGE_BYTES;
+    ensure!(bytes.len() <= limit, BadRequest, "the document is over the limit of {limit} bytes");
+    let is_text = str::from_utf8(bytes).is_ok_and(|text| !text.contains('\0'));
+    ensure!(is_text, BadRequest, "the document is not UTF-8; save it as UTF-8");
+    parse(without_bom(bytes), limit)
 }
 
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     Code, Result,
-    crypto::{Digest, PublicKey, Signature, SigningKey},
+    crypto::{BareDigest, Digest, PublicKey, Signature, SigningKey},
     error::ensure,
     json, limits,
     text::{from_b64u, to_b64u},
@@ -62,6 +62,13 @@ impl TraceRecord {
     /// Covers the signature too. A child names its parent by it.
     pub fn hash(&self) -> Digest {
         self.hash
+    }
+
+    /// The record's leaf hash in a TRACE registry, whose Anchor Format v1 is not RFC 8785.
+    pub fn anchor_leaf(&self) -> BareDigest {
+        let mut sorted = self.value.clone();
+        sorted.sort_all_objects();
+        Digest::of(format!("\0{}", json::to_ascii(&sorted.to_string())).as_bytes()).bare()
     }
 
     pub fn issued_at(&self) -> u64 {
