@@ -1,0 +1,37 @@
+//! Runs the vectors under `$CA2AD_TEST_DATA/vectors` through the code that the daemon runs.
+//! `tests/conformance` builds and starts it.
+
+mod ca2a;
+mod case;
+mod suite;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+#[command(name = "tests/conformance", bin_name = "tests/conformance", about = "Runs the conformance vectors")]
+struct Arguments {
+    /// Every group, if none is named.
+    groups: Vec<Group>,
+    /// The folder that holds `vectors`.
+    #[arg(long, env = "CA2AD_TEST_DATA")]
+    data: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Group {
+    Ca2a,
+}
+
+fn main() -> ExitCode {
+    let Arguments { groups, data } = Arguments::parse();
+    let groups = if groups.is_empty() { Group::value_variants() } else { &groups };
+    let mut failures = 0;
+    for group in groups {
+        failures += match group {
+            Group::Ca2a => ca2a::SUITE.run(&data.join("vectors")),
+        };
+    }
+    ExitCode::from(u8::from(failures > 0))
+}
