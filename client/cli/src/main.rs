@@ -1,33 +1,129 @@
 //! `ca2actl`, for operators and auditors.
 
+mod admin;
+mod chains;
+mod daemon;
+mod failure;
+mod files;
+mod ledger;
+mod output;
+mod payload;
+mod revocations;
+mod root;
+mod show;
+mod status;
+mod values;
 mod verify;
 
-use std::process::ExitCode;
+use std::{env, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, builder::NonEmptyStringValueParser};
+use serde_json::json;
 
+use crate::{
+    daemon::Daemon,
+    failure::{Failure, Result},
+    output::Output,
+};
+
+/// Operate a ca2ad daemon, issue from a root key, and verify what agents did
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, after_help = "Exit status: 0 on success, 1 on failure, 2 on bad usage.")]
 struct Cli {
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
     #[command(subcommand)]
     verb: Verb,
+    /// Print JSON, errors included
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    /// The daemon's socket [default: $CA2AD_SOCKET, or /run/ca2ad/ca2ad.sock]
+    #[arg(long, global = true, value_name = "PATH", help_heading = "Global options")]
+    socket: Option<PathBuf>,
+    /// The agent to act as, if you are granted more than one
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    agent: Option<String>,
 }
 
 #[derive(Subcommand)]
-#[allow(clippy::enum_variant_names)]
 enum Verb {
+    /// Show the daemon's assurance, keys, chains, ledger and warnings
+    Status,
+    /// Print the agent's identity key
+    Identity,
+    /// Make a root key, and issue and revoke with it, offline
+    #[command(subcommand)]
+    Root(root::Verb),
+    Install(chains::Install),
+    Uninstall(chains::Uninstall),
+    /// List the agent's installed chains
+    Chains,
+    Delegate(chains::Delegate),
+    Revoke(revocations::Revoke),
+    ImportRevocations(revocations::Import),
+    GatherRevocations(revocations::Gather),
     VerifyChain(verify::ChainArgs),
     VerifyDag(verify::DagArgs),
     VerifyLineage(verify::LineageArgs),
+    Seal(payload::Seal),
+    Open(payload::Open),
+    Append(ledger::Append),
+    /// Read the ledger
+    #[command(subcommand)]
+    Ledger(ledger::Verb),
+    /// Have the daemon read its config again
+    Reload,
+    /// Wrap the stored keys under the state key that the config names now
+    Rekey,
+    Rotate(admin::Rotate),
+    /// Trust the wall clock again, after it was once wrongly ahead
+    ResetClock,
+    /// Print a completion script for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
-fn main() -> ExitCode {
-    match Cli::parse().verb {
-        Verb::VerifyChain(args) => args.run(),
-        Verb::VerifyDag(args) => args.run(),
-        Verb::VerifyLineage(args) => args.run(),
-    }
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && env::args_os().any(|arg| arg == "--json") => {
+            return Failure::from(error).report(Output { json: true });
+        }
+        Err(error) => error.exit(),
+    };
+    let out = Output { json: cli.json };
+    let daemon = &Daemon::new(cli.socket, cli.agent);
+    let result = match cli.verb {
+        Verb::Status => status::status(daemon, out).await,
+        Verb::Identity => status::identity(daemon, out).await,
+        Verb::Root(verb) => verb.run(out),
+        Verb::Install(args) => args.run(daemon, out).await,
+        Verb::Uninstall(args) => args.run(daemon, out).await,
+        Verb::Chains => chains::list(daemon, out).await,
+        Verb::Delegate(args) => args.run(daemon, out).await,
+        Verb::Revoke(args) => args.run(daemon, out).await,
+        Verb::ImportRevocations(args) => args.run(daemon, out).await,
+        Verb::GatherRevocations(args) => args.run(out),
+        Verb::VerifyChain(args) => return args.run(),
+        Verb::VerifyDag(args) => return args.run(),
+        Verb::VerifyLineage(args) => return args.run(),
+        Verb::Seal(args) => args.run(daemon, out).await,
+        Verb::Open(args) => args.run(daemon, out).await,
+        Verb::Append(args) => args.run(daemon, out).await,
+        Verb::Ledger(verb) => verb.run(daemon, out).await,
+        Verb::Reload => admin::reload(daemon, out).await,
+        Verb::Rekey => admin::rekey(daemon, out).await,
+        Verb::Rotate(args) => args.run(daemon, out).await,
+        Verb::ResetClock => admin::reset_clock(daemon, out).await,
+        Verb::Completions { shell } => completions(shell, out),
+    };
+    result.map_or_else(|failure| failure.report(out), |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell, out: Output) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ca2actl", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    out.print(script.trim_end(), &json!({"shell": shell.to_string(), "script": script}))
 }

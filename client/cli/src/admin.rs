@@ -1,0 +1,93 @@
+//! The verbs that need the grant `admin`.
+
+use std::io::{self, BufRead, IsTerminal, Read};
+
+use ca2ad_api::v1::{RekeyRequest, ReloadRequest, ResetClockRequest, RotateIdentityRequest};
+use clap::Args;
+use serde_json::json;
+
+use crate::{
+    daemon::Daemon,
+    failure::{Failure, Result},
+    output::{self, Output},
+    show::{self, Block},
+    status,
+};
+
+/// Replace an agent's identity key for good, which ends its chains
+#[derive(Args)]
+pub struct Rotate {
+    /// The agent's name in the config
+    #[arg(value_name = "AGENT")]
+    name: String,
+    /// Do not ask first
+    #[arg(long)]
+    yes: bool,
+}
+
+pub async fn reload(daemon: &Daemon, out: Output) -> Result<()> {
+    let answer = daemon.node().await?.reload(ReloadRequest {}).await.map_err(daemon.failure())?.into_inner();
+    let text = if answer.changed { "Reloaded. The config is now" } else { "Nothing changed. The config is still" };
+    let json = json!({"changed": answer.changed, "config_digest": answer.config_digest});
+    out.print(format_args!("{text} {}.", answer.config_digest), &json)
+}
+
+pub async fn rekey(daemon: &Daemon, out: Output) -> Result<()> {
+    let answer = daemon.node().await?.rekey(RekeyRequest {}).await.map_err(daemon.failure())?.into_inner();
+    let mut block = Block::new("Re-keyed");
+    match answer.state_key.as_str() {
+        "none" => block.row("state key", "none: the next start makes new identities"),
+        source => block.row("state key", format_args!("{source}: the next start needs the one that the config names")),
+    };
+    let json = json!({"state_key": answer.state_key, "entry_index": answer.entry_index});
+    out.print(block.row("entry", answer.entry_index), &json)
+}
+
+pub async fn reset_clock(daemon: &Daemon, out: Output) -> Result<()> {
+    let answer = daemon.node().await?.reset_clock(ResetClockRequest {}).await.map_err(daemon.failure())?.into_inner();
+    let mut block = Block::new("Reset the daemon's time to the wall clock");
+    block.row("was", show::time(answer.previous_now)).row("now", show::time(answer.now));
+    let json = json!({"previous_now": answer.previous_now, "now": answer.now, "entry_index": answer.entry_index});
+    out.print(block.row("entry", answer.entry_index), &json)
+}
+
+impl Rotate {
+    pub async fn run(self, daemon: &Daemon, out: Output) -> Result<()> {
+        let status = status::fetch(daemon).await?;
+        let agent = status::find_agent(&status, &self.name)?;
+        let chains = show::count(agent.chains.len(), "installed chain");
+        if !self.yes {
+            self.confirm(&format!(
+                "rotating destroys the identity key {} of {}. It ends the agent's {chains} and its appraised peers, \
+                 and the agent can no longer revoke what it issued. Whoever pinned the key must be given the new one",
+                show::short(&agent.identity_key),
+                agent.name,
+            ))?;
+        }
+        let request = RotateIdentityRequest { agent: self.name };
+        let answer = daemon.node().await?.rotate_identity(request).await.map_err(daemon.failure())?.into_inner();
+        let mut block = Block::new(format_args!("Rotated the identity of {}", show::clean(&agent.name)));
+        block.row("was", &answer.previous_identity_key).row("now", &answer.identity_key);
+        block.row("ended", format_args!("{chains}, and every appraised peer")).row("entry", answer.entry_index);
+        block.row("next", "issue chains to the new key, and give it to every peer that pinned the old one");
+        let json = json!({
+            "agent": agent.name,
+            "previous_identity_key": answer.previous_identity_key,
+            "identity_key": answer.identity_key,
+            "entry_index": answer.entry_index,
+        });
+        out.print(block, &json)
+    }
+
+    fn confirm(&self, consequences: &str) -> Result<()> {
+        if !io::stdin().is_terminal() {
+            return Err(Failure::usage(format_args!("{consequences}. Pass --yes to go ahead")));
+        }
+        output::warn(format_args!("{}.\nType the agent's name to go ahead:", show::clean(consequences)));
+        let mut typed = String::new();
+        match io::stdin().lock().take(1024).read_line(&mut typed) {
+            Ok(_) if typed.trim() == self.name => Ok(()),
+            _ => Err(Failure::new("CANCELLED", "nothing was rotated")),
+        }
+    }
+}
