@@ -3,3 +3,4 @@
 #![doc(hidden)]
 
 pub mod standing;
+pub mod store;

@@ -4,6 +4,9 @@
 
 #![doc(hidden)]
 
+pub mod checkpoint;
 pub mod entry;
 pub mod event;
+pub mod receipt;
+pub mod segment;
 pub mod term;

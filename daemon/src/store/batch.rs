@@ -1,0 +1,74 @@
+//! A batch on its way to the writer: encoded on the caller's thread, so that its size is known.
+
+use ca2ad_ledger::{
+    entry::{Entry, EntryError, leaf_hash},
+    event::{Document, DocumentType, Event},
+    segment::FRAME_HEADER_BYTES,
+};
+use ca2ad_profile::{chain::Chain, crypto::Digest, json};
+
+use super::{Batch, StoreError};
+
+/// Of a batch, and of a group of them. With its seal, that stays under the format's limit for a commit.
+pub const MAX_BYTES: usize = 16 << 20;
+/// More than a document's frame and envelope add to its chain, the agent's name aside.
+const DOCUMENT_OVERHEAD: usize = 512;
+
+pub struct Encoded {
+    pub time_ms: u64,
+    pub agent: Option<String>,
+    pub chains: Vec<Chain>,
+    pub leaves: Vec<Leaf>,
+    /// The most that it adds to the log.
+    pub bytes: usize,
+}
+
+pub struct Leaf {
+    pub entry: Entry,
+    pub bytes: Vec<u8>,
+    pub hash: Digest,
+}
+
+impl Encoded {
+    pub fn new(Batch { time_ms, agent, chains, events }: Batch) -> Result<Self, StoreError> {
+        if events.is_empty() || time_ms > json::MAX_INT {
+            return Err(StoreError::Invalid("a batch needs an event, and a time of at most 2^53-1".to_owned()));
+        }
+        let overhead = DOCUMENT_OVERHEAD + json::to_bytes(&agent).len();
+        let mut bytes = chains.iter().map(|chain| chain.to_bytes().len() + overhead).sum();
+        let mut leaves = Vec::with_capacity(events.len());
+        for event in events {
+            let leaf = Leaf::new(Entry::new(time_ms, agent.clone(), event))?;
+            bytes += FRAME_HEADER_BYTES + leaf.bytes.len();
+            if bytes > MAX_BYTES {
+                return Err(StoreError::TooLarge(format!(
+                    "the entries are over the limit of {MAX_BYTES} bytes in all"
+                )));
+            }
+            leaves.push(leaf);
+        }
+        Ok(Self { time_ms, agent, chains, leaves, bytes })
+    }
+
+    pub fn document(&self, chain: &Chain) -> Result<Leaf, StoreError> {
+        let document = Document { r#type: DocumentType::Chain, digest: chain.digest(), content: json::to_value(chain) };
+        Leaf::new(Entry::new(self.time_ms, self.agent.clone(), Event::Document(document)))
+    }
+}
+
+impl Leaf {
+    fn new(entry: Entry) -> Result<Self, StoreError> {
+        let refused = |cause| match cause {
+            EntryError::TooLarge(_) => StoreError::TooLarge(cause.to_string()),
+            _ => StoreError::Invalid(format!("the entry would not read back: {cause}")),
+        };
+        let bytes = entry.to_bytes().map_err(refused)?;
+        // An entry that does not read back would stop every later start. The kinds on the path of a call are
+        // spared the check: they hold no numbers of their own, and only values whose depth a parser bounded.
+        let entry = match entry.event {
+            Event::Admission(_) | Event::Refusal(_) | Event::Call(_) => entry,
+            _ => Entry::from_bytes(&bytes).map_err(refused)?,
+        };
+        Ok(Self { entry, hash: leaf_hash(&bytes), bytes })
+    }
+}
