@@ -2,5 +2,18 @@
 
 #![doc(hidden)]
 
+mod attestation;
+mod clock;
+pub mod config;
+pub mod dev;
+mod failure;
+mod files;
+mod handles;
+pub mod keys;
+mod node;
+mod rpc;
+pub mod server;
 pub mod standing;
 pub mod store;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");

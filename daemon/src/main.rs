@@ -1,1 +1,89 @@
-fn main() {}
+use std::{
+    io::{self, IsTerminal, Write},
+    path::{self, PathBuf},
+    process::ExitCode,
+};
+
+use ca2ad::{config::Config, dev, keys::StateKeySource, server};
+use clap::{Parser, Subcommand};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+/// Trust daemon for AI agents: keys, delegation, sealed calls and provenance over gRPC.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+struct Arguments {
+    /// Serve with this config
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a config and its policies without starting anything
+    CheckConfig { file: PathBuf },
+    /// Serve one agent with a generated config, and say what to try next
+    Dev {
+        /// Holds the config, the keys, the ledger and ca2ad.sock
+        #[arg(long, default_value = ".ca2ad-dev")]
+        dir: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            writeln!(io::stderr(), "ca2ad: {cause:#}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: Arguments) -> anyhow::Result<()> {
+    protect_process()?;
+    match (arguments.command, arguments.config) {
+        (Some(Command::CheckConfig { file }), _) => check(&Config::load(&file)?),
+        (Some(Command::Dev { dir }), _) => {
+            let config = dev::prepare(&dir)?;
+            let greeting = dev::greeting(&dir, &path::absolute(&config.socket)?);
+            serve(config, || drop(writeln!(io::stdout(), "{greeting}")))
+        }
+        (None, path) => serve(Config::load(&path.unwrap_or_default())?, || ()),
+    }
+}
+
+fn check(config: &Config) -> anyhow::Result<()> {
+    // The key is often out of reach of whoever checks a config, such as an image build.
+    if let StateKeySource::File { .. } = config.state_key
+        && let Err(cause) = config.state_key.read()
+    {
+        writeln!(io::stderr(), "warning: {cause}")?;
+    }
+    let agents = config.agents.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    Ok(writeln!(
+        io::stdout(),
+        "ok: config {}, agents: {}",
+        config.digest,
+        if agents.is_empty() { "none" } else { &agents }
+    )?)
+}
+
+fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
+    let filter = EnvFilter::builder().with_env_var("CA2AD_LOG").with_default_directive(LevelFilter::INFO.into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
+    // Its own error reports go to standard error with a macro that panics if that is closed or full.
+    log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    tokio::runtime::Runtime::new()?.block_on(server::serve(config, ready))
+}
+
+fn protect_process() -> io::Result<()> {
+    // No core dump, and no ptrace by other processes of the same uid.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    // A few uids at their connection limit would pass the usual soft limit of 1024.
+    let files = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?)
+}

@@ -1,0 +1,194 @@
+//! `[agents.NAME]`: whom an agent trusts, what it serves, whom it calls and what it may pass on.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use ca2ad_profile::{
+    chain::DEFAULT_MAX_DEPTH,
+    credential::Scope,
+    crypto::{Digest, PublicKey},
+    inbound::Requirement,
+    limits,
+    offer::Assurance,
+    policy::Policy,
+    text::quoted,
+    trace,
+};
+use serde::Deserialize;
+
+use super::values::{Span, TypedDigest, TypedKey};
+use crate::{
+    failure::{Reason, Result, require},
+    files,
+};
+
+#[derive(Debug)]
+pub struct AgentConfig {
+    pub trusted_roots: Vec<PublicKey>,
+    pub policy: Policy,
+    pub max_depth: u64,
+    pub require_caller_attestation: Requirement,
+    pub require_extension: bool,
+    pub receipts: bool,
+    pub max_revocation_staleness: Option<Span>,
+    pub trace_subject: Option<String>,
+    pub delegation: Option<DelegationBounds>,
+    pub peers: BTreeMap<String, PeerConfig>,
+}
+
+#[derive(Debug)]
+pub struct DelegationBounds {
+    /// `None` allows any subject.
+    pub subjects: Option<Vec<PublicKey>>,
+    pub scope: Scope,
+    pub max_lifetime: Span,
+}
+
+#[derive(Debug)]
+pub struct PeerConfig {
+    pub identity: Option<PublicKey>,
+    pub assurance: Assurance,
+    pub require_extension: bool,
+    pub config_digests: Option<Vec<Digest>>,
+    pub mutual: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AgentTable {
+    #[serde(default)]
+    trusted_roots: Vec<TypedKey>,
+    allow: Option<Scope>,
+    cedar: Option<PathBuf>,
+    max_depth: Option<u64>,
+    #[serde(default)]
+    require_caller_attestation: Requirement,
+    #[serde(default)]
+    require_extension: bool,
+    receipts: Option<bool>,
+    max_revocation_staleness: Option<Span>,
+    trace_subject: Option<String>,
+    delegation: Option<DelegationTable>,
+    #[serde(default)]
+    peers: BTreeMap<String, PeerTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DelegationTable {
+    to: Vec<String>,
+    scope: Scope,
+    max_lifetime: Span,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PeerTable {
+    identity: Option<TypedKey>,
+    assurance: Option<Assurance>,
+    #[serde(default)]
+    require_extension: bool,
+    config_digests: Option<Vec<TypedDigest>>,
+    #[serde(default)]
+    mutual: bool,
+}
+
+impl AgentTable {
+    pub(super) fn resolve(self, folder: &Path) -> Result<AgentConfig> {
+        let policy = match (self.allow, self.cedar) {
+            (Some(_), Some(_)) => return Err(Reason::Config.because("give allow or cedar, not both")),
+            (None, Some(path)) => read_cedar(&folder.join(path))?,
+            (allow, None) => Policy::allow_list(checked_scope("allow", allow.unwrap_or_default())?),
+        };
+        let max_depth = self.max_depth.unwrap_or(DEFAULT_MAX_DEPTH);
+        let deepest = limits::CHAIN_CREDENTIALS as u64 - 1;
+        require!(max_depth <= deepest, Config, "max_depth is over the limit of {deepest}");
+        require!(
+            self.trace_subject
+                .as_deref()
+                .is_none_or(|subject| trace::is_subject(subject) && subject.len() <= limits::NAME_BYTES),
+            Config,
+            "trace_subject must be a spiffe:// or did: URI of at most {} bytes",
+            limits::NAME_BYTES
+        );
+        let mut peers = BTreeMap::new();
+        for (name, table) in self.peers {
+            let peer = check_name(&name).and_then(|()| table.resolve());
+            let peer = peer.map_err(|fault| Reason::Config.because(format_args!("peer {}: {fault}", quoted(&name))))?;
+            peers.insert(name, peer);
+        }
+        Ok(AgentConfig {
+            trusted_roots: self.trusted_roots.into_iter().map(|key| key.0).collect(),
+            policy,
+            max_depth,
+            require_caller_attestation: self.require_caller_attestation,
+            require_extension: self.require_extension,
+            receipts: self.receipts.unwrap_or(true),
+            max_revocation_staleness: self.max_revocation_staleness,
+            trace_subject: self.trace_subject,
+            delegation: self.delegation.map(|table| table.resolve(&peers)).transpose()?,
+            peers,
+        })
+    }
+}
+
+impl PeerTable {
+    fn resolve(self) -> Result<PeerConfig> {
+        require!(
+            self.config_digests.as_ref().is_none_or(|digests| !digests.is_empty()),
+            Config,
+            "config_digests is empty, so no offer could pass; leave it out to allow any"
+        );
+        Ok(PeerConfig {
+            require_extension: self.require_extension || self.identity.is_some() || self.config_digests.is_some(),
+            identity: self.identity.map(|key| key.0),
+            assurance: self.assurance.unwrap_or(Assurance::Hardware),
+            config_digests: self.config_digests.map(|digests| digests.into_iter().map(|digest| digest.0).collect()),
+            mutual: self.mutual,
+        })
+    }
+}
+
+impl DelegationTable {
+    fn resolve(self, peers: &BTreeMap<String, PeerConfig>) -> Result<DelegationBounds> {
+        let subject = |text: &String| {
+            let key = match peers.get(text) {
+                Some(peer) => peer.identity.ok_or("is a peer without a pinned identity"),
+                None => TypedKey::try_from(text.clone())
+                    .map(|key| key.0)
+                    .map_err(|_| "is not a peer, an Ed25519 key or \"*\""),
+            };
+            key.map_err(|problem| Reason::Config.because(format_args!("delegation.to: {} {problem}", quoted(text))))
+        };
+        let named = self.to.iter().filter(|text| *text != "*").map(subject).collect::<Result<Vec<_>>>()?;
+        Ok(DelegationBounds {
+            subjects: (named.len() == self.to.len()).then_some(named),
+            scope: checked_scope("delegation.scope", self.scope)?,
+            max_lifetime: self.max_lifetime,
+        })
+    }
+}
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    require!(plain && (1..=64).contains(&name.len()), Config, "a name is 1 to 64 letters, digits, '-', '_' or '.'");
+    Ok(())
+}
+
+fn checked_scope(key: &str, scope: Scope) -> Result<Scope> {
+    require!(
+        scope.iter().all(|capability| (1..=limits::NAME_BYTES).contains(&capability.len())),
+        Config,
+        "{key}: a capability is 1 to {} bytes",
+        limits::NAME_BYTES
+    );
+    Ok(scope)
+}
+
+fn read_cedar(path: &Path) -> Result<Policy> {
+    let fault = |cause: &dyn std::fmt::Display| Reason::Config.because(format_args!("{}: {cause}", path.display()));
+    let source = files::read_text(path, limits::POLICY_BYTES).map_err(|cause| fault(&cause))?;
+    Policy::cedar(&source).map_err(|cause| fault(&cause))
+}

@@ -1,0 +1,155 @@
+//! The config file, checked and resolved. `docs/config.md` describes it.
+
+mod agent;
+mod grants;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroUsize},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use agent::{AgentConfig, DelegationBounds, PeerConfig};
+use ca2ad_profile::{crypto::Digest, json, text::quoted};
+pub use grants::{Grants, Rights, Verb};
+use serde::Deserialize;
+pub use values::Span;
+
+use crate::{
+    attestation::Provider,
+    failure::{Reason, Result, require},
+    files,
+    keys::StateKeySource,
+};
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_AGENTS: usize = 1000;
+/// `sun_path` holds 108 bytes, with a final zero.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+
+#[derive(Debug)]
+pub struct Config {
+    pub path: PathBuf,
+    pub digest: Digest,
+    pub socket: PathBuf,
+    pub state_dir: PathBuf,
+    pub state_key: StateKeySource,
+    pub attestation: Provider,
+    pub agents: BTreeMap<String, Arc<AgentConfig>>,
+    pub grants: Grants,
+    pub limits: Limits,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    socket: Option<PathBuf>,
+    state_dir: Option<PathBuf>,
+    state_key: StateKeySource,
+    attestation: Provider,
+    #[serde(default)]
+    agents: BTreeMap<String, agent::AgentTable>,
+    #[serde(default)]
+    grants: Vec<grants::GrantTable>,
+    #[serde(default)]
+    limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub challenge_lifetime: Span,
+    pub peer_lifetime: Span,
+    pub task_lifetime: Span,
+    pub handles: NonZeroUsize,
+    pub connections: NonZeroUsize,
+    pub requests_per_second: NonZeroU32,
+    pub expiry_warning: Span,
+    pub drain: Span,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const DAY: u64 = 24 * 3600;
+        Self {
+            challenge_lifetime: Span::seconds(60),
+            peer_lifetime: Span::seconds(600),
+            task_lifetime: Span::seconds(DAY),
+            handles: const { NonZeroUsize::new(10_000).unwrap() },
+            connections: const { NonZeroUsize::new(256).unwrap() },
+            requests_per_second: const { NonZeroU32::new(50_000).unwrap() },
+            expiry_warning: Span::seconds(DAY),
+            drain: Span::seconds(10),
+        }
+    }
+}
+
+impl Config {
+    /// Every fault is `CONFIG_ERROR`, and names the file.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(path).map_err(|fault| Reason::Config.because(format_args!("{}: {fault}", path.display())))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let unreadable = |cause| Reason::Config.because(format_args!("cannot be read: {cause}"));
+        let text = files::read_text(path, MAX_FILE_BYTES).map_err(unreadable)?;
+        let file: ConfigFile = toml::from_str(&text).map_err(|cause| Reason::Config.because(locate(&text, &cause)))?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+
+        require!(file.agents.len() <= MAX_AGENTS, Config, "there are more than {MAX_AGENTS} agents");
+        let mut agents = BTreeMap::new();
+        for (name, table) in file.agents {
+            let agent = agent::check_name(&name).and_then(|()| table.resolve(folder));
+            let agent =
+                agent.map_err(|fault| Reason::Config.because(format_args!("agent {}: {fault}", quoted(&name))))?;
+            agents.insert(name, Arc::new(agent));
+        }
+
+        let socket = folder.join(file.socket.unwrap_or_else(|| ca2ad_api::DEFAULT_SOCKET.into()));
+        require!(
+            socket.as_os_str().len() <= MAX_SOCKET_PATH_BYTES,
+            Config,
+            "the socket's path {socket:?} is over Linux's limit of {MAX_SOCKET_PATH_BYTES} bytes"
+        );
+        let policies: BTreeMap<_, _> = agents.iter().map(|(name, agent)| (name, agent.policy.digest())).collect();
+        let digested = serde_json::json!({"file": Digest::of(text.as_bytes()), "policies": policies});
+        Ok(Self {
+            path: path.to_owned(),
+            digest: Digest::of(&json::canonical_of(&digested)),
+            socket,
+            state_dir: folder.join(file.state_dir.unwrap_or_else(|| "/var/lib/ca2ad".into())),
+            state_key: file.state_key.relative_to(folder),
+            attestation: file.attestation,
+            grants: Grants::resolve(file.grants, |name| agents.contains_key(name))?,
+            agents,
+            limits: file.limits,
+        })
+    }
+
+    /// Refuses changes that a running daemon cannot follow.
+    pub fn check_replaces(&self, running: &Self) -> Result<()> {
+        let kept = [
+            ("socket", self.socket == running.socket),
+            ("state_dir", self.state_dir == running.state_dir),
+            ("[attestation]", self.attestation == running.attestation),
+        ];
+        for (key, same) in kept {
+            require!(same, Config, "{}: a change of {key} needs a restart", self.path.display());
+        }
+        Ok(())
+    }
+}
+
+/// One line, where the parser's own rendering takes several and repeats the file's text raw.
+fn locate(text: &str, cause: &toml::de::Error) -> String {
+    let message: String = cause.message().chars().take(1000).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    match cause.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
+        Some(before) => {
+            let line = before.matches('\n').count();
+            format!("line {}, {}: {message}", line + 1, quoted(text.lines().nth(line).unwrap_or_default().trim()))
+        }
+        None => message,
+    }
+}

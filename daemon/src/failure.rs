@@ -1,0 +1,85 @@
+//! Why a local client's call failed. A remote caller's fault is a result, and is not one of these.
+
+use std::fmt::Display;
+
+use ca2ad_profile::Code;
+
+use crate::store::StoreError;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub reason: Reason,
+    /// Safe to print: outside text in it is quoted and escaped.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    /// A document or a peer failed one of the profile's checks.
+    Profile(Code),
+
+    // The client must act.
+    InvalidArgument,
+    UnknownHandle,
+    UnknownPeer,
+    NoChain,
+    ChallengeUsed,
+    NotFound,
+    Overloaded,
+
+    // The operator must act.
+    NotGranted,
+    DelegationNotPermitted,
+    LimitReached,
+    Config,
+    LedgerUnavailable,
+    LedgerDamaged,
+    ShuttingDown,
+
+    /// A fault of ours.
+    Internal,
+}
+
+impl Reason {
+    pub fn because(self, message: impl Display) -> Failure {
+        Failure { reason: self, message: message.to_string() }
+    }
+}
+
+impl From<ca2ad_profile::Error> for Failure {
+    fn from(error: ca2ad_profile::Error) -> Self {
+        let reason = match error.code {
+            Code::BadRequest => Reason::InvalidArgument,
+            Code::Overloaded => Reason::Overloaded,
+            Code::Config => Reason::Config,
+            code => Reason::Profile(code),
+        };
+        Self { reason, message: error.message }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        let reason = match error {
+            StoreError::Overloaded => Reason::Overloaded,
+            StoreError::TooLarge(..) | StoreError::Invalid(..) => Reason::InvalidArgument,
+            StoreError::Damaged(..) => Reason::LedgerDamaged,
+            StoreError::Closed => Reason::ShuttingDown,
+            _ => Reason::LedgerUnavailable,
+        };
+        reason.because(error)
+    }
+}
+
+/// Returns a failure with this reason and message unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $reason:ident, $($message:tt)+) => {
+        if !$holds {
+            return Err($crate::failure::Reason::$reason.because(format_args!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;

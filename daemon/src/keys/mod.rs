@@ -1,0 +1,164 @@
+//! The keys that outlast a run, and their file. Without a state key they stay in memory.
+
+mod state_key;
+mod wrapped;
+
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+};
+
+use ca2ad_ledger::{checkpoint::Checkpoint, event::Custody};
+use ca2ad_profile::{
+    crypto::{PublicKey, SecretKey, SigningKey},
+    extension::identity::LogId,
+};
+pub use state_key::StateKeySource;
+use wrapped::{AgentSecrets, KeptKey, Secret, Secrets};
+
+use crate::{
+    failure::{Failure, Reason, Result, require},
+    files,
+    store::Anchor,
+};
+
+const FILE: &str = "keys.json";
+/// The next content of [`FILE`], between its writing and its renaming.
+const STAGED_FILE: &str = "keys.json.next";
+const MAX_FILE_BYTES: usize = 64 << 20;
+
+/// A change is made on a clone, which takes the original's place once it is saved.
+#[derive(Clone)]
+pub struct Keyring {
+    folder: PathBuf,
+    log_id: LogId,
+    source: StateKeySource,
+    state_key: Option<SecretKey>,
+    secrets: Secrets,
+}
+
+impl Keyring {
+    /// Opens the folder's key file. If there is none, the ring is empty and names `log_id`.
+    pub fn open(folder: &Path, source: &StateKeySource, log_id: LogId) -> Result<Self> {
+        let empty = Self {
+            folder: folder.to_owned(),
+            log_id,
+            source: source.clone(),
+            state_key: source.read()?,
+            secrets: Secrets::default(),
+        };
+        Ok(empty.read(FILE)?.unwrap_or(empty))
+    }
+
+    fn read(&self, name: &str) -> Result<Option<Self>> {
+        let path = self.folder.join(name);
+        let fault = |cause: &dyn std::fmt::Display| {
+            Reason::Config.because(format_args!("the key file {}: {cause}", path.display()))
+        };
+        let bytes = match files::read(&path, MAX_FILE_BYTES) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|cause| fault(&cause))?,
+        };
+        let state_key = self
+            .state_key
+            .as_ref()
+            .ok_or_else(|| fault(&"it needs its state key, and the config's source is \"none\""))?;
+        let (log_id, secrets) = wrapped::unwrap(&bytes, state_key).map_err(|cause| fault(&cause))?;
+        Ok(Some(Self { log_id, secrets, ..self.clone() }))
+    }
+
+    /// Refuses a file from before a recorded rotation, unless a crash left its successor staged.
+    pub fn without_retired(self, retired: &BTreeSet<PublicKey>) -> Result<Self> {
+        let stale = |ring: &Self| {
+            let is_retired =
+                |secrets: &AgentSecrets| retired.contains(&SigningKey::from_seed(&secrets.identity.seed.0).public());
+            ring.secrets.agents.iter().find(|(_, secrets)| is_retired(secrets)).map(|(name, _)| name.clone())
+        };
+        let Some(agent) = stale(&self) else { return Ok(self) };
+        let staged = self.read(STAGED_FILE)?.filter(|staged| staged.log_id == self.log_id && stale(staged).is_none());
+        let staged = staged.ok_or_else(|| {
+            Reason::Config.because(format_args!(
+                "the key file {} is older than the ledger: it holds a key of agent {agent} that was rotated; restore the newer file",
+                self.folder.join(FILE).display()
+            ))
+        })?;
+        staged.commit_staged()?;
+        Ok(staged)
+    }
+
+    pub fn log_id(&self) -> LogId {
+        self.log_id
+    }
+
+    pub fn source(&self) -> &StateKeySource {
+        &self.source
+    }
+
+    pub fn anchor(&self) -> Option<Anchor> {
+        self.secrets.anchor
+    }
+
+    /// Newest first.
+    pub fn mac_keys(&self) -> Vec<SecretKey> {
+        self.secrets.ledger_mac_keys.iter().map(|key| key.0.clone()).collect()
+    }
+
+    /// The agent's identity key, which is made if it has none.
+    pub fn identity(&mut self, agent: &str) -> (SigningKey, Custody) {
+        let custody = if self.state_key.is_some() { Custody::OperatorVisible } else { Custody::Memory };
+        let new = || AgentSecrets { identity: KeptKey { seed: Secret(SecretKey::generate()), custody } };
+        let kept = &self.secrets.agents.entry(agent.to_owned()).or_insert_with(new).identity;
+        (SigningKey::from_seed(&kept.seed.0), kept.custody)
+    }
+
+    /// The next [`Self::identity`] makes a new key.
+    pub fn forget_identity(&mut self, agent: &str) {
+        self.secrets.agents.remove(agent);
+    }
+
+    /// Adds a key for the ledger's MAC, if there is a state key to keep it under. Older ones stay
+    /// until [`Self::anchor_at`].
+    pub fn add_mac_key(&mut self) -> Option<SecretKey> {
+        let key = self.state_key.as_ref().map(|_| SecretKey::generate())?;
+        self.secrets.ledger_mac_keys.insert(0, Secret(key.clone()));
+        Some(key)
+    }
+
+    /// Every commit after `checkpoint` must use the newest MAC key.
+    pub fn anchor_at(&mut self, checkpoint: &Checkpoint) {
+        self.secrets.anchor = Some(Anchor { size: checkpoint.size(), root: checkpoint.root() });
+        self.secrets.ledger_mac_keys.truncate(1);
+    }
+
+    pub fn change_state_key(&mut self, source: &StateKeySource) -> Result<()> {
+        (self.source, self.state_key) = (source.clone(), source.read()?);
+        require!(self.state_key.is_some(), Config, "a re-key needs a state key, and the config's source is \"none\"");
+        self.secrets.agents.values_mut().for_each(|agent| agent.identity.custody = Custody::OperatorVisible);
+        Ok(())
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.stage()?;
+        self.commit_staged()
+    }
+
+    /// The half of saving that needs room on the disk. It changes nothing yet.
+    pub fn stage(&self) -> Result<()> {
+        let Some(state_key) = &self.state_key else { return Ok(()) };
+        let bytes = wrapped::wrap(self.log_id, &self.secrets, state_key);
+        files::write_private(&self.folder.join(STAGED_FILE), &bytes).map_err(|cause| self.unwritable(&cause))
+    }
+
+    pub fn commit_staged(&self) -> Result<()> {
+        if self.state_key.is_none() {
+            return Ok(());
+        }
+        files::replace(&self.folder.join(STAGED_FILE), &self.folder.join(FILE)).map_err(|cause| self.unwritable(&cause))
+    }
+
+    fn unwritable(&self, cause: &io::Error) -> Failure {
+        Reason::LedgerUnavailable
+            .because(format_args!("cannot write the key file {}: {cause}", self.folder.join(FILE).display()))
+    }
+}

@@ -1,0 +1,80 @@
+//! `[state_key]`: where the key that wraps all others comes from.
+
+use std::{
+    env, fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use ca2ad_ledger::event::StateKeyKind;
+use ca2ad_profile::{crypto::SecretKey, text::without_bom};
+use serde::Deserialize;
+use zeroize::Zeroizing;
+
+use crate::{
+    failure::{Reason, Result, require},
+    files,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(tag = "source", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum StateKeySource {
+    None {},
+    File { path: PathBuf },
+    Credential { name: String },
+}
+
+impl StateKeySource {
+    pub fn relative_to(self, folder: &Path) -> Self {
+        match self {
+            Self::File { path } => Self::File { path: folder.join(path) },
+            other => other,
+        }
+    }
+
+    pub fn kind(&self) -> StateKeyKind {
+        match self {
+            Self::None {} => StateKeyKind::None,
+            Self::File { .. } => StateKeyKind::File,
+            Self::Credential { .. } => StateKeyKind::Credential,
+        }
+    }
+
+    pub fn read(&self) -> Result<Option<SecretKey>> {
+        let path = match self {
+            Self::None {} => return Ok(None),
+            Self::File { path } => path.clone(),
+            Self::Credential { name } => {
+                require!(
+                    !name.is_empty() && !name.contains('/'),
+                    Config,
+                    "state_key.name must be a credential's name, not a path"
+                );
+                let folder = env::var_os("CREDENTIALS_DIRECTORY").ok_or_else(|| {
+                    Reason::Config
+                        .because("the state key is a systemd credential, but CREDENTIALS_DIRECTORY is not set")
+                })?;
+                Path::new(&folder).join(name)
+            }
+        };
+        read_key(&path)
+            .map(Some)
+            .map_err(|fault| Reason::Config.because(format_args!("the state key {}: {fault}", path.display())))
+    }
+}
+
+fn read_key(path: &Path) -> Result<SecretKey> {
+    let unreadable = |cause| Reason::Config.because(format_args!("cannot be read: {cause}"));
+    let mode = fs::metadata(path).map_err(unreadable)?.permissions().mode();
+    require!(mode & 0o006 == 0, Config, "every user can read or write it; run chmod o-rw on it");
+    let text = Zeroizing::new(files::read(path, 4096).map_err(unreadable)?);
+    // The parser's own message would show a character of the key.
+    from_hex(without_bom(&text).trim_ascii())
+        .ok_or_else(|| Reason::Config.because("it must hold 64 hex digits and nothing else"))
+}
+
+pub(super) fn from_hex(digits: &[u8]) -> Option<SecretKey> {
+    let mut bytes = Zeroizing::new([0; 32]);
+    hex::decode_to_slice(digits, bytes.as_mut_slice()).ok()?;
+    SecretKey::from_slice(bytes.as_slice())
+}

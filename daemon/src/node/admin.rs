@@ -1,0 +1,137 @@
+//! Changes that an operator makes to a running node. Each blocks until its entry is on disk.
+
+use std::sync::Arc;
+
+use ca2ad_ledger::event::{self, Event, StateKeyKind};
+use ca2ad_profile::crypto::Digest;
+
+use super::{Agent, Node, agent::public_keys};
+use crate::{
+    config::{Config, Verb},
+    failure::{Result, require},
+};
+
+/// Proof that the operator is asking.
+pub struct Admin<'a>(&'a Node);
+
+impl Node {
+    pub fn admin(&self, uid: u32) -> Result<Admin<'_>> {
+        self.config().grants.of(uid)?.require_for_node(Verb::Admin)?;
+        Ok(Admin(self))
+    }
+
+    /// The kernel has already decided who may signal the process.
+    pub fn admin_by_signal(&self) -> Admin<'_> {
+        Admin(self)
+    }
+}
+
+impl Admin<'_> {
+    /// Returns the digest of the config in force, and whether that changed.
+    pub fn reload(&self) -> Result<(Digest, bool)> {
+        let node = self.0;
+        let mut keyring = node.keyring.lock();
+        let running = node.config();
+        let config = Config::load(&running.path)?;
+        config.check_replaces(&running)?;
+        require!(
+            config.state_key == *keyring.source(),
+            Config,
+            "{}: [state_key] has changed; run ca2actl rekey first",
+            running.path.display()
+        );
+        // The same text can resolve a user's name to another uid.
+        if config.digest == running.digest && config.grants == running.grants {
+            return Ok((config.digest, false));
+        }
+        let mut next = keyring.clone();
+        let agents = Agent::all(&config, &mut next, &node.live.read().agents);
+        if config.agents.keys().any(|name| !running.agents.contains_key(name)) {
+            next.save()?;
+        }
+        *keyring = next;
+
+        let config_digest = config.digest;
+        let mut live = node.live.write();
+        node.submit(
+            None,
+            Vec::new(),
+            vec![Event::Config(event::Config { config_digest, agents: public_keys(&agents) })],
+        )?
+        .wait()?;
+        (live.config, live.agents) = (Arc::new(config), agents);
+        live.drop_chains_of_past_keys();
+        node.reloads.send_replace(());
+        tracing::info!(config = %config_digest, "reloaded");
+        Ok((config_digest, true))
+    }
+
+    /// Returns the kind of the new state key and the entry's index.
+    pub fn rekey(&self) -> Result<(StateKeyKind, u64)> {
+        let node = self.0;
+        let mut keyring = node.keyring.lock();
+        let mut next = keyring.clone();
+        next.change_state_key(&Config::load(&node.config().path)?.state_key)?;
+        // Whoever held the old state key knows the ledger's MAC key, so that changes too.
+        let mac_key = next.add_mac_key();
+        next.save()?;
+        *keyring = next;
+        mac_key.into_iter().for_each(|key| node.store.use_mac_key(key));
+
+        let state_key = keyring.source().kind();
+        let commit = {
+            let mut live = node.live.write();
+            live.state_key = state_key;
+            for (name, agent) in &mut live.agents {
+                Arc::make_mut(agent).custody = keyring.identity(name).1;
+            }
+            node.submit(
+                None,
+                Vec::new(),
+                vec![Event::Rekey(event::Rekey { state_key, agents: public_keys(&live.agents) })],
+            )?
+        };
+        let recorded = commit.wait()?;
+        keyring.anchor_at(&recorded.checkpoint);
+        keyring.save()?;
+        tracing::info!("the keys are wrapped under a new state key");
+        Ok((state_key, recorded.index))
+    }
+
+    /// Returns the entry and its index.
+    pub fn rotate(&self, name: &str) -> Result<(event::Rotation, u64)> {
+        let node = self.0;
+        let mut keyring = node.keyring.lock();
+        let previous = node.live.read().agent(name)?.clone();
+        let mut next = keyring.clone();
+        next.forget_identity(name);
+        let agent = Agent::new(name, previous.config.clone(), &mut next, Some(&previous));
+        let rotation =
+            event::Rotation { previous_identity: previous.public_keys().identity, keys: agent.public_keys() };
+        // The entry decides. A start that finds it finishes the renaming.
+        next.stage()?;
+        let recorded = {
+            let mut live = node.live.write();
+            let recorded = node.submit(Some(name), Vec::new(), vec![Event::Rotation(rotation.clone())])?.wait()?;
+            live.agents.insert(name.to_owned(), Arc::new(agent));
+            live.drop_chains_of_past_keys();
+            recorded
+        };
+        *keyring = next;
+        keyring.commit_staged()?;
+        tracing::info!(agent = name, identity = %rotation.keys.identity, "rotated an identity key");
+        Ok((rotation, recorded.index))
+    }
+
+    /// Returns the entry and its index.
+    pub fn reset_clock(&self) -> Result<(event::Clock, u64)> {
+        let node = self.0;
+        let _one_change = node.keyring.lock();
+        let _no_entries = node.live.write();
+        let reset = node.clock.proposed_reset();
+        let recorded = node.submit(None, Vec::new(), vec![Event::Clock(reset.clone())])?.wait()?;
+        node.clock.recorded(&reset);
+        tracing::warn!(from_ms = reset.mark_ms, to_ms = reset.wall_ms, "the clock's mark was reset");
+        Ok((reset, recorded.index))
+    }
+}

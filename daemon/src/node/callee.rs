@@ -1,0 +1,256 @@
+//! Offers, admissions and their replies.
+
+use std::{sync::Arc, time::Duration};
+
+use ca2ad_ledger::event::{self, Event};
+use ca2ad_profile::{
+    Code, Error,
+    chain::Chain,
+    crypto::random,
+    extension::{self, reply::ReplySealer},
+    inbound::{self, Callee, Decision, Denial, Hop},
+    json, limits,
+    message::Binding,
+    offer::{Offer, Role},
+    outbound::Lineage,
+    verdict::{Responder, Verdict},
+};
+use parking_lot::Mutex;
+
+use super::{Access, Agent, appraisal::appraised_offer, provenance::signed_trace};
+use crate::{
+    failure::{Reason, Result, require},
+    handles::Slot,
+    store::{Commit, Committed},
+};
+
+/// What an admission's handle stands for.
+pub(super) struct Admission {
+    pub call_id: ca2ad_profile::crypto::Digest,
+    pub lineage: Lineage,
+    pub onward: Option<Chain>,
+    /// Absent unless the caller used our extension.
+    reply: Option<Reply>,
+}
+
+struct Reply {
+    sealer: Mutex<ReplySealer>,
+    verdict: Verdict,
+    responder: Responder,
+}
+
+/// A verdict in its binding: the HTTP status and the body.
+pub type Response = (u16, Vec<u8>);
+
+pub enum Ruling {
+    Plain,
+    /// Refused before the caller proved anything, and so not recorded.
+    Rejected {
+        error: Error,
+        response: Response,
+    },
+    Denied {
+        denial: Box<Denial>,
+        index: u64,
+        response: Response,
+    },
+    Admitted(Box<Admitted>),
+}
+
+/// Its entry is on disk.
+pub struct Admitted {
+    pub handle: String,
+    pub hop: Hop,
+    pub payload: Option<Vec<u8>>,
+    pub has_unauthenticated_parts: bool,
+    pub onward: Option<Chain>,
+    pub can_seal_reply: bool,
+    pub index: u64,
+    pub response: Response,
+}
+
+/// A decision that nobody may see until [`Self::recorded`] returns it.
+pub struct Unrecorded {
+    decision: Decision,
+    responder: Responder,
+    commit: Option<Commit>,
+    slot: Slot<Admission>,
+    lifetime: Duration,
+    agent: Arc<Agent>,
+    run: extension::identity::Run,
+}
+
+impl Access<'_> {
+    pub fn offer(&self, nonce: &str) -> Result<Offer> {
+        require!(
+            (1..=limits::NONCE_CHARS).contains(&nonce.chars().take(limits::NONCE_CHARS + 1).count()),
+            InvalidArgument,
+            "the nonce must be 1 to {} characters",
+            limits::NONCE_CHARS
+        );
+        let offer = self.node.attestation.offer(self.agent.keys.channel.public(), nonce, Role::Callee);
+        Ok(self.sign_offer(Offer { challenge: Some(self.issue_challenge()), ..offer }))
+    }
+
+    pub fn issue_challenge(&self) -> String {
+        self.agent.keys.challenges.issue(self.node.clock.challenge_expiry(self.limits().challenge_lifetime.0))
+    }
+
+    pub fn admit(&self, binding: Binding, message: &[u8]) -> Result<Unrecorded> {
+        let (agent, keys) = (&self.agent, &self.agent.keys);
+        // First, so that a refusal for want of room leaves the challenge unspent.
+        let slot = agent.tasks.admissions.reserve(self.limits().handles)?;
+        let callee = Callee {
+            identity: keys.identity.public(),
+            channel: &keys.channel,
+            trust: self.trust(),
+            challenges: &keys.challenges,
+            challenge_time: self.node.clock.challenge_time(),
+            opened_boxes: &keys.opened_boxes,
+            policy: &agent.config.policy,
+            require_attestation: agent.config.require_caller_attestation,
+            require_extension: agent.config.require_extension,
+            verifier: self.node.attestation.verifier(),
+        };
+        let (decision, responder) = callee.decide(message, binding);
+        let commit = match &decision {
+            Decision::Plain => None,
+            Decision::Rejected(error) => {
+                *agent.tasks.unrecorded_refusals.lock().entry(error.code.name()).or_default() += 1;
+                tracing::debug!(agent = agent.name, code = error.code.name(), cause = %error, "refused an unproven request");
+                None
+            }
+            Decision::Denied(denial) => Some(self.record(&denial.hop, Some(denial.error.code))?),
+            Decision::Admitted(admitted) => Some(self.record(&admitted.hop, None)?),
+        };
+        Ok(Unrecorded {
+            decision,
+            responder,
+            commit,
+            slot,
+            lifetime: self.limits().task_lifetime.0,
+            agent: agent.clone(),
+            run: self.node.run,
+        })
+    }
+
+    fn record(&self, hop: &Hop, refusal: Option<Code>) -> Result<Commit> {
+        let decision = Box::new(event::Decision {
+            hop: event::Hop {
+                call_id: hop.call_id,
+                proof: hop.proof.clone(),
+                chain: hop.chain.digest(),
+                credential: hop.chain.leaf().digest(),
+                trace: hop.trace.as_ref().map(signed_trace),
+                onward_credential: hop.onward_credential.as_ref().map(json::to_value),
+            },
+            link: hop.record.clone().into(),
+            policy_digest: self.agent.config.policy.digest(),
+            effective_scope: hop.effective_scope.clone(),
+            caller: hop.caller.as_ref().map(appraised_offer),
+            code: refusal.map(|code| code.name().to_owned()),
+        });
+        let event = if refusal.is_some() { Event::Refusal(decision) } else { Event::Admission(decision) };
+        self.submit_after_use(vec![Chain::clone(&hop.chain)], vec![event])
+    }
+
+    pub fn reply(&self, handle: &str, plaintext: &[u8], release: bool) -> Result<Response> {
+        let admission = self.agent.tasks.admissions.get(handle)?;
+        let reply = admission.reply()?;
+        check_size(plaintext, reply.responder.room_for_reply(&reply.verdict))?;
+        let sealed = reply.sealer.lock().seal_whole(plaintext)?;
+        if release {
+            self.agent.tasks.admissions.release(handle);
+        }
+        Ok(respond(&reply.responder, &reply.verdict.clone().with_reply(&sealed)))
+    }
+
+    pub fn seal_chunk(&self, handle: &str, plaintext: &[u8], last: bool) -> Result<Vec<u8>> {
+        let admission = self.agent.tasks.admissions.get(handle)?;
+        check_size(plaintext, limits::PAYLOAD_BYTES)?;
+        Ok(admission.reply()?.sealer.lock().seal(plaintext, last)?)
+    }
+}
+
+impl Unrecorded {
+    pub async fn recorded(mut self) -> Result<Ruling> {
+        let entry = match self.commit.take() {
+            Some(commit) => Some(commit.durable().await?),
+            None => None,
+        };
+        Ok(match (std::mem::replace(&mut self.decision, Decision::Plain), entry) {
+            (Decision::Plain, _) => Ruling::Plain,
+            (Decision::Rejected(error), _) => {
+                Ruling::Rejected { response: respond(&self.responder, &Verdict::refused(&error, None)), error }
+            }
+            (Decision::Denied(denial), Some(entry)) => self.denied(denial, entry),
+            (Decision::Admitted(admitted), Some(entry)) => self.admitted(*admitted, entry),
+            (Decision::Denied(_) | Decision::Admitted(_), None) => {
+                return Err(Reason::Internal.because("a decision has no entry"));
+            }
+        })
+    }
+
+    fn denied(self, denial: Box<Denial>, entry: Committed) -> Ruling {
+        let (Denial { hop, error }, index) = (&*denial, entry.index);
+        tracing::info!(agent = self.agent.name, call = %hop.call_id, code = error.code.name(), cause = %error, "refused a call");
+        let verdict = Verdict::refused(error, Some(&hop.record)).with_receipt(self.receipt(hop, entry));
+        Ruling::Denied { response: respond(&self.responder, &verdict), denial, index }
+    }
+
+    fn admitted(self, admitted: inbound::Admitted, entry: Committed) -> Ruling {
+        let inbound::Admitted { hop, payload, has_unauthenticated_parts, onward, reply, .. } = admitted;
+        let (index, link, onward) = (entry.index, hop.record.hash(), onward.as_deref().cloned());
+        tracing::debug!(agent = self.agent.name, call = %hop.call_id, "admitted a call");
+        let verdict = Verdict::accepted(&hop).with_receipt(self.receipt(&hop, entry));
+        let response = respond(&self.responder, &verdict);
+        let reply = reply.map(|secret| Reply {
+            sealer: Mutex::new(secret.into_sealer(link, random())),
+            verdict,
+            responder: self.responder,
+        });
+        let can_seal_reply = reply.is_some();
+        let lineage = Lineage { link, trace: hop.trace.as_ref().map(|record| record.hash()) };
+        let handle =
+            self.slot.fill(Admission { call_id: hop.call_id, lineage, onward: onward.clone(), reply }, self.lifetime);
+        Ruling::Admitted(Box::new(Admitted {
+            handle,
+            hop,
+            payload,
+            has_unauthenticated_parts,
+            onward,
+            can_seal_reply,
+            index,
+            response,
+        }))
+    }
+
+    fn receipt(&self, hop: &Hop, entry: Committed) -> Option<serde_json::Value> {
+        (hop.uses_extension && self.agent.config.receipts)
+            .then(|| self.agent.receipt(self.run, &entry.bytes, entry.index, entry.proof, &entry.checkpoint))
+    }
+}
+
+impl Admission {
+    fn reply(&self) -> Result<&Reply> {
+        let unkeyed = || {
+            Code::ExtensionRequired
+                .error(format_args!("the caller did not use {}, so it could not open a reply", extension::URI))
+        };
+        Ok(self.reply.as_ref().ok_or_else(unkeyed)?)
+    }
+}
+
+fn respond(responder: &Responder, verdict: &Verdict) -> Response {
+    (verdict.http_status(), responder.write(verdict))
+}
+
+pub(super) fn check_size(plaintext: &[u8], limit: usize) -> Result<()> {
+    require!(
+        plaintext.len() <= limit,
+        InvalidArgument,
+        "the plaintext is {} bytes, over the limit of {limit}",
+        plaintext.len()
+    );
+    Ok(())
+}

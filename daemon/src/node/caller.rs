@@ -1,0 +1,160 @@
+//! Preparing a call to an appraised peer.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use ca2ad_ledger::event::{self, Event};
+use ca2ad_profile::{
+    Code,
+    chain::Chain,
+    credential::{Scope, Terms},
+    crypto::Digest,
+    extension, json,
+    message::Binding,
+    offer::Role,
+    outbound::{Call, Prepared},
+    trace::{Facts, TraceRecord},
+};
+use serde_json::Value;
+
+use super::{Access, Authority, appraisal::Peer, outcome::OpenCall, provenance::signed_trace};
+use crate::{
+    config::Verb,
+    failure::{Reason, Result, require},
+};
+
+pub struct CallRequest {
+    pub peer: String,
+    pub binding: Binding,
+    pub capability: String,
+    pub payload: Option<Vec<u8>>,
+    pub facts: Facts,
+    pub authority: Authority,
+    pub onward: Option<Onward>,
+    pub admission: Option<String>,
+    /// `None` answers the challenge in the peer's offer.
+    pub challenge: Option<String>,
+    pub record_id: String,
+    pub message: Value,
+    pub release_peer: bool,
+}
+
+pub struct Onward {
+    pub scope: Scope,
+    pub lifetime: u64,
+}
+
+/// A request whose entry is on disk.
+pub struct Outgoing {
+    pub handle: String,
+    pub bytes: Vec<u8>,
+    pub call_id: Digest,
+    pub trace: TraceRecord,
+    pub onward: Option<Chain>,
+    pub index: u64,
+}
+
+impl Access<'_> {
+    pub fn prepare(&self, request: CallRequest) -> Result<impl Future<Output = Result<Outgoing>> + use<>> {
+        let (agent, limits) = (self.agent.clone(), self.limits());
+        let slot = agent.tasks.calls.reserve(limits.handles)?;
+        let peer = agent.peers.get(&request.peer)?;
+        let admission = request.admission.map(|handle| agent.tasks.admissions.get(&handle)).transpose()?;
+        let terms = request.onward.map(|onward| self.onward_terms(&peer, onward)).transpose()?;
+        let needed = terms.iter().flat_map(|terms| &terms.scope).chain([&request.capability]).cloned().collect();
+        let chain = self.choose_chain(request.authority, admission.as_deref(), &needed)?;
+        let (onward, delegation) = terms.map(|terms| self.sign_child(&chain, terms)).transpose()?.unzip();
+
+        let claim = ChallengeClaim::new(&peer, request.challenge)?;
+        let own_offer = peer.own_key.as_ref().map(|key| {
+            let offer = self.node.attestation.offer(key.public(), &claim.challenge, Role::Caller);
+            (if peer.appraised.identity().is_some() { self.sign_offer(offer) } else { offer }, key)
+        });
+        let call = Call {
+            peer: &peer.appraised,
+            challenge: &claim.challenge,
+            binding: request.binding,
+            message: request.message,
+            holder: &agent.keys.identity,
+            chain: &chain,
+            capability: &request.capability,
+            record_id: &request.record_id,
+            payload: request.payload.as_deref(),
+            parent: admission.as_ref().map(|admission| admission.lineage),
+            onward: onward.as_ref().map(Chain::leaf),
+            own_offer,
+            trace: self.draft_trace(&request.facts),
+            log_id: self.node.run.log_id,
+        };
+        let Prepared { bytes, proof, trace, pending } = call.prepare()?;
+
+        let call_id = pending.call_id();
+        let entry = event::Call {
+            hop: event::Hop {
+                call_id,
+                proof,
+                chain: chain.digest(),
+                credential: chain.leaf().digest(),
+                trace: Some(signed_trace(&trace)),
+                onward_credential: onward.as_ref().map(|onward| json::to_value(onward.leaf())),
+            },
+            peer_name: peer.name.clone(),
+            appraisal: peer.entry,
+            continues: admission.map(|admission| admission.call_id),
+        };
+        let events = delegation.into_iter().chain([Event::Call(Box::new(entry))]).collect();
+        let commit = self.submit(vec![Chain::clone(&chain)], events)?;
+        let released_peer = request.release_peer.then_some(request.peer);
+        Ok(async move {
+            let index = commit.durable().await?.index;
+            claim.keep();
+            released_peer.inspect(|handle| agent.peers.release(handle));
+            let handle = slot.fill(OpenCall::new(pending), limits.task_lifetime.0);
+            Ok(Outgoing { handle, bytes, call_id, trace, onward, index })
+        })
+    }
+
+    fn onward_terms(&self, peer: &Peer, onward: Onward) -> Result<Terms> {
+        self.require(Verb::Delegate)?;
+        let callee = peer.appraised.identity().ok_or_else(|| {
+            Code::ExtensionRequired
+                .error(format_args!("an onward credential needs a peer with the extension {}", extension::URI))
+        })?;
+        self.permitted_terms(callee.identity, onward.scope, onward.lifetime)
+    }
+}
+
+/// The right to answer a challenge. An offer's own challenge goes back to it if the call is never
+/// handed out, so that a failed call can be tried again.
+struct ChallengeClaim {
+    challenge: String,
+    taken_from: Option<Arc<Peer>>,
+}
+
+impl ChallengeClaim {
+    fn new(peer: &Arc<Peer>, given: Option<String>) -> Result<Self> {
+        let offered = &peer.appraised.offer().challenge;
+        if let Some(challenge) = given.filter(|given| Some(given) != offered.as_ref()) {
+            return Ok(Self { challenge, taken_from: None });
+        }
+        let challenge =
+            offered.clone().ok_or_else(|| Reason::Internal.because("an appraised offer has no challenge"))?;
+        require!(
+            !peer.offer_challenge_used.swap(true, Ordering::SeqCst),
+            ChallengeUsed,
+            "the offer's challenge has served a call; pass a new challenge from the peer, or shake hands again"
+        );
+        Ok(Self { challenge, taken_from: Some(peer.clone()) })
+    }
+
+    fn keep(mut self) {
+        self.taken_from = None;
+    }
+}
+
+impl Drop for ChallengeClaim {
+    fn drop(&mut self) {
+        if let Some(peer) = &self.taken_from {
+            peer.offer_challenge_used.store(false, Ordering::SeqCst);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Judging the answer to a call, recording it once, and opening a streamed reply.
+
+use std::mem;
+
+use ca2ad_ledger::{
+    event::{self, CallResult, Event},
+    receipt::Receipt,
+};
+use ca2ad_profile::{
+    Code,
+    extension::{identity::NodeIdentity, reply::ReplyOpener},
+    outbound::{Answer, Pending},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Access, Response};
+use crate::failure::{Reason, Result, require};
+
+/// What a call's handle stands for.
+pub(super) struct OpenCall {
+    pending: Pending,
+    phase: Mutex<Phase>,
+}
+
+enum Phase {
+    AwaitingVerdict,
+    Finished,
+    AwaitingChunks(Box<ReplyOpener>),
+}
+
+/// An answer whose outcome is on disk, and whose receipt, if it has one, has verified.
+pub struct Finished {
+    pub answer: Answer,
+    pub index: u64,
+}
+
+impl OpenCall {
+    pub fn new(pending: Pending) -> Self {
+        Self { pending, phase: Mutex::new(Phase::AwaitingVerdict) }
+    }
+}
+
+impl Access<'_> {
+    pub fn finish(
+        &self,
+        handle: String,
+        response: Option<Response>,
+        expect_chunks: bool,
+    ) -> Result<impl Future<Output = Result<Finished>> + use<>> {
+        let calls = self.agent.tasks.calls.clone();
+        let call = calls.get(&handle)?;
+        let answer = judge(&call.pending, response);
+        let commit = {
+            let mut phase = call.phase.lock();
+            require!(matches!(*phase, Phase::AwaitingVerdict), UnknownHandle, "the call is already finished");
+            let commit = self.submit(Vec::new(), vec![outcome(&call.pending, answer.as_ref().ok())])?;
+            *phase = Phase::Finished;
+            commit
+        };
+        Ok(async move {
+            let index = commit.durable().await.inspect_err(|_| *call.phase.lock() = Phase::AwaitingVerdict)?.index;
+            let mut answer = answer;
+            match answer.as_mut().ok().and_then(|answer| mem::take(&mut answer.chunks)).filter(|_| expect_chunks) {
+                Some(opener) => *call.phase.lock() = Phase::AwaitingChunks(Box::new(opener)),
+                None => calls.release(&handle),
+            }
+            let answer =
+                answer.map_err(|error| error.context("the outcome is unknown, and the peer may have acted"))?;
+            Ok(Finished { answer, index })
+        })
+    }
+
+    /// Returns the plaintext and whether it ends the reply.
+    pub fn open_chunk(&self, handle: &str, chunk: &[u8]) -> Result<(Vec<u8>, bool)> {
+        let call = self.agent.tasks.calls.get(handle)?;
+        let Phase::AwaitingChunks(opener) = &mut *call.phase.lock() else {
+            return Err(Reason::InvalidArgument.because("chunks come after FinishCall with expect_chunks"));
+        };
+        let (plaintext, last) = opener.open(chunk)?;
+        if last {
+            self.agent.tasks.calls.release(handle);
+        }
+        Ok((plaintext, last))
+    }
+}
+
+fn judge(pending: &Pending, response: Option<Response>) -> ca2ad_profile::Result<Answer> {
+    let (status, body) = response.ok_or_else(|| Code::ResponseAuthentication.error("no verdict came"))?;
+    let mut answer = pending.read_answer(status, &body)?;
+    match (pending.callee(), &answer.receipt) {
+        (Some(callee), Some(receipt)) => {
+            check_receipt(receipt, callee, pending, &answer)
+                .map_err(|fault| Code::ResponseAuthentication.error(format_args!("the receipt {fault}")))?;
+            answer.authenticated = true;
+        }
+        // A refusal may come before the callee records anything, so only an acceptance must have one.
+        (Some(callee), None) if callee.receipts && answer.refusal.is_none() && !answer.authenticated => {
+            return Err(
+                Code::ResponseAuthentication.error("the acceptance lacks the receipt that the peer's offer promised")
+            );
+        }
+        _ => {}
+    }
+    Ok(answer)
+}
+
+fn check_receipt(
+    receipt: &Value,
+    callee: &NodeIdentity,
+    pending: &Pending,
+    answer: &Answer,
+) -> std::result::Result<(), String> {
+    let receipt = Receipt::verify(receipt).map_err(|cause| format!("does not verify: {cause}"))?;
+    if receipt.identity() != callee.identity || receipt.run() != callee.run {
+        return Err("is not from the agent and run that signed the offer".to_owned());
+    }
+    let decision = match (&receipt.entry().event, &answer.refusal) {
+        (Event::Admission(decision), None) => decision,
+        (Event::Refusal(decision), Some((code, _))) if decision.code.as_ref() == Some(code) => decision,
+        _ => return Err("records another decision than the verdict gives".to_owned()),
+    };
+    if decision.hop.call_id != pending.call_id() || Some(&decision.link.record) != answer.record.as_ref() {
+        return Err("is for another call".to_owned());
+    }
+    Ok(())
+}
+
+fn outcome(pending: &Pending, answer: Option<&Answer>) -> Event {
+    let refusal = answer.and_then(|answer| answer.refusal.as_ref());
+    Event::Outcome(Box::new(event::Outcome {
+        call_id: pending.call_id(),
+        result: match (answer, refusal) {
+            (None, _) => CallResult::Unknown,
+            (Some(_), Some(_)) => CallResult::Refused,
+            (Some(_), None) => CallResult::Accepted,
+        },
+        authenticated: answer.is_some_and(|answer| answer.authenticated),
+        code: refusal.map(|(code, _)| code.clone()),
+        link: answer.and_then(|answer| answer.record.clone()).map(Into::into),
+        receipt: answer.and_then(|answer| answer.receipt.clone()),
+    }))
+}

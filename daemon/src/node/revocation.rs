@@ -1,0 +1,158 @@
+//! Revocations: enforced from the moment that they arrive, for every agent of the node.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ca2ad_ledger::{
+    event::{self, Event},
+    term::Field,
+};
+use ca2ad_profile::{
+    Code,
+    chain::Chain,
+    credential::Credential,
+    crypto::{Digest, PublicKey},
+    json,
+    revocation::{RevocationSet, Snapshot, Statement, check_not_ahead},
+};
+
+use super::{Client, Node};
+use crate::{
+    config::Verb,
+    failure::{Reason, Result, require},
+};
+
+/// Each agent has its own allowance, so that none can use up the room for another's revocations.
+const MAX_PER_AGENT: usize = 250_000;
+const STATEMENTS_PER_ENTRY: usize = 1000;
+
+pub enum Target {
+    LeafOf(Chain),
+    Issued(Digest),
+}
+
+pub(super) struct Revocations {
+    enforced: RevocationSet,
+    /// Enforced and not yet on disk, with the agent that brought each.
+    unrecorded: HashMap<(Digest, PublicKey), (String, Statement)>,
+}
+
+impl Revocations {
+    pub fn restore(revoked: BTreeMap<Digest, BTreeMap<PublicKey, u64>>) -> Self {
+        let mut enforced = RevocationSet::default();
+        for (credential, revokers) in revoked {
+            revokers.into_iter().for_each(|(revoker, issued_at)| enforced.insert(credential, revoker, issued_at));
+        }
+        Self { enforced, unrecorded: HashMap::new() }
+    }
+
+    pub fn enforced(&self) -> &RevocationSet {
+        &self.enforced
+    }
+
+    pub fn unrecorded(&self) -> usize {
+        self.unrecorded.len()
+    }
+}
+
+impl Node {
+    /// Blocks.
+    pub fn revoke(&self, client: &Client, target: Target) -> Result<Statement> {
+        let agent = self.access(client, Verb::Revoke)?.agent;
+        let (key, now) = (&agent.keys.identity, self.clock.now());
+        let statement = match target {
+            Target::LeafOf(chain) => Statement::sign_for_leaf(key, &chain, now)?,
+            Target::Issued(digest) => {
+                let issued = |event: &Event| match event {
+                    Event::Delegation(delegation) => {
+                        Credential::from_value(&delegation.credential).is_ok_and(|credential| {
+                            credential.digest() == digest && credential.body().issuer == key.public()
+                        })
+                    }
+                    _ => false,
+                };
+                let found =
+                    self.find_entry(&agent.name, &["delegation"], (Field::Credential, digest.to_string()), issued)?;
+                require!(
+                    found.is_some(),
+                    NotFound,
+                    "the agent's entries show no credential {digest} under its present key"
+                );
+                Statement::sign(key, digest, now)
+            }
+        };
+        self.enforce(&agent.name, std::slice::from_ref(&statement), None)?;
+        Ok(statement)
+    }
+
+    /// Blocks. Returns how many statements were new.
+    pub fn import_revocations(&self, client: &Client, document: &[u8]) -> Result<usize> {
+        let agent = self.access(client, Verb::Revoke)?.agent;
+        let document = json::parse_file(document).map_err(|error| error.recode(Code::InvalidRevocation))?;
+        if document.get("revocations").is_none() && document.get("as_of").is_none() {
+            return self.enforce(&agent.name, &[Statement::from_value(&document)?], None);
+        }
+        let snapshot = Snapshot::from_value(&document)?;
+        check_not_ahead(snapshot.as_of, self.clock.now())?;
+        self.enforce(&agent.name, &snapshot.revocations, Some(snapshot.as_of))
+    }
+
+    pub(super) fn record_pending_revocations(&self) -> Result<()> {
+        let mut by_agent = BTreeMap::<String, Vec<Statement>>::new();
+        for (agent, statement) in self.live.read().revocations.unrecorded.values() {
+            by_agent.entry(agent.clone()).or_default().push(statement.clone());
+        }
+        by_agent.iter().try_for_each(|(agent, statements)| self.enforce(agent, statements, None).map(drop))
+    }
+
+    /// A statement that cannot be written is enforced all the same, and written when there is room.
+    fn enforce(&self, agent: &str, statements: &[Statement], as_of: Option<u64>) -> Result<usize> {
+        let key = |statement: &Statement| (statement.revoked_digest(), statement.revoker());
+        let statements: BTreeMap<_, _> = statements.iter().map(|statement| (key(statement), statement)).collect();
+        let mut live = self.live.write();
+        let new: Vec<_> =
+            statements.values().filter(|statement| !live.revocations.enforced.contains(statement)).collect();
+        let holdings = live.holdings_mut(agent);
+        require!(
+            holdings.revocations + new.len() <= MAX_PER_AGENT,
+            LimitReached,
+            "the agent would pass its limit of {MAX_PER_AGENT} revocations"
+        );
+        holdings.revocations += new.len();
+        let as_of = as_of.filter(|&as_of| Some(as_of) > holdings.revocations_as_of);
+        for &&statement in &new {
+            live.revocations.enforced.insert(statement.revoked_digest(), statement.revoker(), statement.issued_at());
+            live.revocations.unrecorded.insert(key(statement), (agent.to_owned(), statement.clone()));
+        }
+        let unwritten = statements.iter().filter(|(key, _)| live.revocations.unrecorded.contains_key(key));
+        let events = entries(&unwritten.map(|(_, statement)| json::to_value(statement)).collect::<Vec<_>>(), as_of);
+        if events.is_empty() {
+            return Ok(0);
+        }
+        let commit = self.submit(Some(agent), Vec::new(), events);
+        drop(live);
+        commit.and_then(|commit| Ok(commit.wait()?)).map_err(|cause| {
+            Reason::LedgerUnavailable.because(format_args!(
+                "the revocation is enforced, but a restart would lose it until it is recorded: {cause}"
+            ))
+        })?;
+
+        let mut live = self.live.write();
+        live.revocations.unrecorded.retain(|key, _| !statements.contains_key(key));
+        let holdings = live.holdings_mut(agent);
+        holdings.revocations_as_of = holdings.revocations_as_of.max(as_of);
+        tracing::info!(agent, added = new.len(), "recorded revocations");
+        Ok(new.len())
+    }
+}
+
+/// A snapshot's time goes with its last statements.
+fn entries(statements: &[serde_json::Value], as_of: Option<u64>) -> Vec<Event> {
+    let entry = |statements: &[_]| event::Revocation { statements: statements.to_vec(), as_of: None };
+    let mut entries: Vec<_> = statements.chunks(STATEMENTS_PER_ENTRY).map(entry).collect();
+    match entries.last_mut() {
+        Some(last) => last.as_of = as_of,
+        None if as_of.is_some() => entries.push(event::Revocation { statements: Vec::new(), as_of }),
+        None => {}
+    }
+    entries.into_iter().map(Event::Revocation).collect()
+}

@@ -1,0 +1,137 @@
+//! What the node says of itself and its agents.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use ca2ad_ledger::{checkpoint::Checkpoint, event::StateKeyKind};
+use ca2ad_profile::{
+    Code,
+    chain::Chain,
+    crypto::Digest,
+    extension::{self, identity::Run},
+    message,
+    offer::Assurance,
+};
+use serde_json::{Value, json};
+
+use super::{Access, Agent, Live, Node};
+use crate::{config::Verb, failure::Result};
+
+pub struct Description {
+    pub agent: Arc<Agent>,
+    pub assurance: Assurance,
+    /// Each with the reason why it cannot be used now, if there is one.
+    pub chains: Vec<(Chain, Option<Code>)>,
+    pub card_extensions: Value,
+    pub verbs: BTreeSet<Verb>,
+    pub unrecorded_refusals: BTreeMap<&'static str, u64>,
+}
+
+pub struct Status {
+    pub assurance: Assurance,
+    pub state_key: StateKeyKind,
+    pub config_digest: Digest,
+    pub run: Run,
+    pub checkpoint: Option<Arc<Checkpoint>>,
+    pub now: u64,
+    pub started_at: u64,
+    pub agents: Vec<Description>,
+    pub warnings: Vec<String>,
+}
+
+impl Access<'_> {
+    pub fn describe(&self) -> Description {
+        self.node.describe(&self.live, &self.agent, self.verbs().clone())
+    }
+}
+
+impl Node {
+    pub fn status(&self, uid: u32) -> Result<Status> {
+        let live = self.live.read();
+        let rights = live.config.grants.of(uid)?;
+        let is_admin = rights.has_for_node(Verb::Admin);
+        let shown = live.agents.values().filter(|agent| is_admin || rights.verbs(&agent.name).is_some());
+        let agents: Vec<_> = shown
+            .map(|agent| self.describe(&live, agent, rights.verbs(&agent.name).cloned().unwrap_or_default()))
+            .collect();
+        Ok(Status {
+            assurance: self.attestation.assurance(),
+            state_key: live.state_key,
+            config_digest: live.config.digest,
+            run: self.run,
+            checkpoint: self.store.latest().filter(|_| is_admin || rights.has_for_node(Verb::ReadLedger)),
+            now: self.clock.now(),
+            started_at: self.clock.started_at(),
+            warnings: self.warnings_about(&live, &agents),
+            agents,
+        })
+    }
+
+    /// Each keeps its wording for as long as it holds, so that a log can give it once.
+    pub fn warnings(&self) -> Vec<String> {
+        let live = self.live.read();
+        let agents: Vec<_> = live.agents.values().map(|agent| self.describe(&live, agent, BTreeSet::new())).collect();
+        self.warnings_about(&live, &agents)
+    }
+
+    fn describe(&self, live: &Live, agent: &Arc<Agent>, verbs: BTreeSet<Verb>) -> Description {
+        let now = self.clock.now();
+        let judge =
+            |chain: &Chain| (chain.clone(), self.verify_under_own_root(live, chain, now).err().map(|error| error.code));
+        Description {
+            agent: agent.clone(),
+            assurance: self.attestation.assurance(),
+            chains: live.holdings(&agent.name).chains.iter().map(judge).collect(),
+            card_extensions: json!([
+                {"uri": message::URI, "required": false, "params": {"require_caller_attestation": agent.config.require_caller_attestation}},
+                {"uri": extension::URI, "required": agent.config.require_extension, "params": {"identity": agent.keys.identity.public()}},
+            ]),
+            verbs,
+            unrecorded_refusals: agent.tasks.unrecorded_refusals.lock().clone(),
+        }
+    }
+
+    fn warnings_about(&self, live: &Live, agents: &[Description]) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.store.trouble());
+        if live.revocations.unrecorded() > 0 {
+            warnings
+                .push("some revocations are enforced and not yet recorded; a restart now would lose them".to_owned());
+        }
+        if self.clock.lag().is_some() {
+            warnings.push(
+                "the wall clock is behind the latest time seen, and expiry follows the later; \
+                 if that time was wrong, run ca2actl reset-clock"
+                    .to_owned(),
+            );
+        }
+        let now = self.clock.now();
+        let soon = now + live.config.limits.expiry_warning.whole_seconds();
+        for Description { agent, chains, .. } in agents {
+            let name = &agent.name;
+            warnings.extend(chains.iter().filter_map(|(chain, problem)| {
+                let trouble = match (problem, chain.expires_at()) {
+                    (Some(Code::Revoked), _) => "is revoked".to_owned(),
+                    (Some(Code::Expired), Some(end)) => format!("expired at {}", date(end)),
+                    (_, Some(end)) if end <= soon => format!("expires at {}", date(end)),
+                    _ => return None,
+                };
+                Some(format!("agent {name}: the chain {} {trouble}", chain.digest()))
+            }));
+            let as_of = live.holdings(name).revocations_as_of;
+            let is_stale = |limit: u64| as_of.is_none_or(|as_of| now.saturating_sub(as_of) > limit);
+            if agent.config.max_revocation_staleness.is_some_and(|limit| is_stale(limit.whole_seconds())) {
+                warnings.push(format!("agent {name} refuses every call until it imports a fresh revocation snapshot"));
+            }
+        }
+        warnings
+    }
+}
+
+fn date(time: u64) -> String {
+    // The formatter stops at the year 9999.
+    const LAST: u64 = 253_402_300_799;
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(time.min(LAST))).to_string()
+}

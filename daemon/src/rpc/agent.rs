@@ -1,0 +1,99 @@
+use ca2ad_api::v1::{self, agent_service_server::AgentService};
+use ca2ad_profile::{chain::Chain, json};
+use tonic::{Request, Response};
+
+use super::{
+    Api, Reply,
+    convert::{self, missing, parsed, unless_empty},
+    split,
+};
+use crate::{
+    config::Verb,
+    failure::{Failure, Result},
+    node::{Subject, Target},
+};
+
+#[tonic::async_trait]
+impl AgentService for Api {
+    async fn describe(&self, request: Request<v1::DescribeRequest>) -> Reply<v1::DescribeResponse> {
+        let (client, _) = split(request)?;
+        let description = self.node.access_with_any_verb(&client)?.describe();
+        Ok(Response::new(v1::DescribeResponse { agent: Some(convert::description(description)) }))
+    }
+
+    async fn verify_chain(&self, request: Request<v1::VerifyChainRequest>) -> Reply<v1::VerifyChainResponse> {
+        let (client, request) = split(request)?;
+        let chain = self.node.access(&client, Verb::Verify)?.verify_chain(&read_chain(&request.chain)?)?;
+        Ok(Response::new(v1::VerifyChainResponse { chain: Some(convert::chain(&chain)) }))
+    }
+
+    async fn install_chain(&self, request: Request<v1::InstallChainRequest>) -> Reply<v1::InstallChainResponse> {
+        let (client, request) = split(request)?;
+        self.node.access(&client, Verb::Install)?;
+        let chain = read_chain(&request.chain)?;
+        let chain = self.blocking(move |node| node.install(&client, &chain).map(|()| chain)).await?;
+        Ok(Response::new(v1::InstallChainResponse { chain: Some(convert::chain(&chain)) }))
+    }
+
+    async fn uninstall_chain(&self, request: Request<v1::UninstallChainRequest>) -> Reply<v1::UninstallChainResponse> {
+        let (client, request) = split(request)?;
+        self.node.access(&client, Verb::Install)?;
+        let digest = parsed("chain_digest", &request.chain_digest)?;
+        self.blocking(move |node| node.uninstall(&client, digest)).await?;
+        Ok(Response::new(v1::UninstallChainResponse {}))
+    }
+
+    async fn delegate(&self, request: Request<v1::DelegateRequest>) -> Reply<v1::DelegateResponse> {
+        let (client, request) = split(request)?;
+        let (chain, commit) = {
+            let access = self.node.access(&client, Verb::Delegate)?;
+            let subject = match request.subject.ok_or_else(|| missing("subject_key or peer_name"))? {
+                v1::delegate_request::Subject::SubjectKey(key) => Subject::Key(parsed("subject_key", &key)?),
+                v1::delegate_request::Subject::PeerName(name) => Subject::Peer(name),
+            };
+            let (scope, authority) = (request.scope.into_iter().collect(), convert::authority(request.authority)?);
+            access.delegate(
+                subject,
+                scope,
+                request.lifetime_seconds,
+                authority,
+                unless_empty(request.admission).as_deref(),
+            )?
+        };
+        commit.durable().await.map_err(Failure::from)?;
+        Ok(Response::new(v1::DelegateResponse { chain: Some(convert::chain(&chain)) }))
+    }
+
+    async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Reply<v1::RevokeResponse> {
+        let (client, request) = split(request)?;
+        self.node.access(&client, Verb::Revoke)?;
+        let target = match request.target.ok_or_else(|| missing("chain or credential_digest"))? {
+            v1::revoke_request::Target::Chain(bytes) => Target::LeafOf(read_chain(&bytes)?),
+            v1::revoke_request::Target::CredentialDigest(digest) => {
+                Target::Issued(parsed("credential_digest", &digest)?)
+            }
+        };
+        let statement = self.blocking(move |node| node.revoke(&client, target)).await?;
+        let credential_digest = statement.revoked_digest().to_string();
+        Ok(Response::new(v1::RevokeResponse { statement: json::canonical_of(&statement), credential_digest }))
+    }
+
+    async fn import_revocations(
+        &self,
+        request: Request<v1::ImportRevocationsRequest>,
+    ) -> Reply<v1::ImportRevocationsResponse> {
+        let (client, request) = split(request)?;
+        let added = self.blocking(move |node| node.import_revocations(&client, &request.revocations)).await?;
+        Ok(Response::new(v1::ImportRevocationsResponse { added: added as u32 }))
+    }
+
+    async fn release(&self, request: Request<v1::ReleaseRequest>) -> Reply<v1::ReleaseResponse> {
+        let (client, request) = split(request)?;
+        self.node.access_with_any_verb(&client)?.release(&request.handles);
+        Ok(Response::new(v1::ReleaseResponse {}))
+    }
+}
+
+fn read_chain(bytes: &[u8]) -> Result<Chain> {
+    Ok(Chain::from_file(bytes)?)
+}

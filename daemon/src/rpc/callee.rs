@@ -1,0 +1,86 @@
+use ca2ad_api::v1::{self, admit_response::Decision, callee_service_server::CalleeService};
+use ca2ad_profile::{Error, json};
+use tonic::{Request, Response};
+
+use super::{Api, Reply, convert, split};
+use crate::{
+    config::Verb,
+    node::{self, Admitted, Ruling},
+};
+
+#[tonic::async_trait]
+impl CalleeService for Api {
+    async fn offer(&self, request: Request<v1::OfferRequest>) -> Reply<v1::OfferResponse> {
+        let (client, request) = split(request)?;
+        let offer = self.node.access(&client, Verb::Offer)?.offer(&request.nonce)?;
+        Ok(Response::new(v1::OfferResponse { offer: json::to_bytes(&offer.to_value()) }))
+    }
+
+    async fn issue_challenge(&self, request: Request<v1::IssueChallengeRequest>) -> Reply<v1::IssueChallengeResponse> {
+        let (client, _) = split(request)?;
+        let challenge = self.node.access(&client, Verb::Offer)?.issue_challenge();
+        Ok(Response::new(v1::IssueChallengeResponse { challenge }))
+    }
+
+    async fn admit(&self, request: Request<v1::AdmitRequest>) -> Reply<v1::AdmitResponse> {
+        let (client, request) = split(request)?;
+        let unrecorded =
+            self.node.access(&client, Verb::Admit)?.admit(convert::binding(request.binding())?, &request.message)?;
+        let decision = match unrecorded.recorded().await? {
+            Ruling::Plain => Decision::Plain(v1::PlainA2a {}),
+            Ruling::Rejected { error, response } => refused(error, response, None),
+            Ruling::Denied { denial, index, response } => {
+                let record = Some(convert::link_record(&denial.hop.record));
+                let recorded =
+                    v1::RecordedRefusal { call_id: denial.hop.call_id.to_string(), record, entry_index: index };
+                refused(denial.error, response, Some(recorded))
+            }
+            Ruling::Admitted(task) => admitted(*task),
+        };
+        Ok(Response::new(v1::AdmitResponse { decision: Some(decision) }))
+    }
+
+    async fn reply(&self, request: Request<v1::ReplyRequest>) -> Reply<v1::ReplyResponse> {
+        let (client, request) = split(request)?;
+        let response =
+            self.node.access(&client, Verb::Admit)?.reply(&request.admission, &request.plaintext, request.release)?;
+        Ok(Response::new(v1::ReplyResponse { verdict: convert::verdict(response) }))
+    }
+
+    async fn seal_chunk(&self, request: Request<v1::SealChunkRequest>) -> Reply<v1::SealChunkResponse> {
+        let (client, request) = split(request)?;
+        let chunk =
+            self.node.access(&client, Verb::Admit)?.seal_chunk(&request.admission, &request.plaintext, request.last)?;
+        Ok(Response::new(v1::SealChunkResponse { chunk }))
+    }
+}
+
+fn refused(error: Error, response: node::Response, recorded: Option<v1::RecordedRefusal>) -> Decision {
+    Decision::Refused(v1::Refused {
+        code: error.code.name().to_owned(),
+        message: error.message,
+        verdict: convert::verdict(response),
+        recorded,
+    })
+}
+
+fn admitted(task: Admitted) -> Decision {
+    let hop = task.hop;
+    Decision::Admitted(v1::Admitted {
+        admission: task.handle,
+        payload: task.payload,
+        has_unauthenticated_parts: task.has_unauthenticated_parts,
+        caller: hop.proof.body.subject.to_string(),
+        caller_assurance: convert::assurance(hop.caller.map(|caller| caller.assurance())),
+        capability: hop.proof.body.requested_capability,
+        effective_scope: hop.effective_scope.into_iter().collect(),
+        call_id: hop.call_id.to_string(),
+        root: hop.chain.root_key().to_string(),
+        chain_digest: hop.chain.digest().to_string(),
+        onward_chain: task.onward.as_ref().map(convert::chain),
+        record: Some(convert::link_record(&hop.record)),
+        entry_index: task.index,
+        verdict: convert::verdict(task.response),
+        can_seal_reply: task.can_seal_reply,
+    })
+}

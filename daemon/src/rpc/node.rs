@@ -1,0 +1,62 @@
+use ca2ad_api::v1::{self, node_service_server::NodeService};
+use ca2ad_ledger::event::StateKeyKind;
+use tonic::{Request, Response};
+
+use super::{Api, Reply, convert, uid_of};
+
+#[tonic::async_trait]
+impl NodeService for Api {
+    async fn status(&self, request: Request<v1::StatusRequest>) -> Reply<v1::StatusResponse> {
+        let status = self.node.status(uid_of(&request)?)?;
+        Ok(Response::new(v1::StatusResponse {
+            version: crate::VERSION.to_owned(),
+            assurance: convert::assurance(Some(status.assurance)),
+            state_key: name(status.state_key),
+            config_digest: status.config_digest.to_string(),
+            log_id: status.run.log_id.uri(),
+            log_key: status.run.log_key.to_string(),
+            checkpoint: status.checkpoint.as_deref().map(convert::checkpoint),
+            now: status.now,
+            started_at: status.started_at,
+            agents: status.agents.into_iter().map(convert::description).collect(),
+            warnings: status.warnings,
+        }))
+    }
+
+    async fn reload(&self, request: Request<v1::ReloadRequest>) -> Reply<v1::ReloadResponse> {
+        let uid = uid_of(&request)?;
+        let (digest, changed) = self.blocking(move |node| node.admin(uid)?.reload()).await?;
+        Ok(Response::new(v1::ReloadResponse { config_digest: digest.to_string(), changed }))
+    }
+
+    async fn rekey(&self, request: Request<v1::RekeyRequest>) -> Reply<v1::RekeyResponse> {
+        let uid = uid_of(&request)?;
+        let (kind, entry_index) = self.blocking(move |node| node.admin(uid)?.rekey()).await?;
+        Ok(Response::new(v1::RekeyResponse { state_key: name(kind), entry_index }))
+    }
+
+    async fn rotate_identity(&self, request: Request<v1::RotateIdentityRequest>) -> Reply<v1::RotateIdentityResponse> {
+        let uid = uid_of(&request)?;
+        let agent = convert::unless_empty(request.into_inner().agent).ok_or_else(|| convert::missing("agent"));
+        let (rotation, entry_index) = self.blocking(move |node| node.admin(uid)?.rotate(&agent?)).await?;
+        Ok(Response::new(v1::RotateIdentityResponse {
+            previous_identity_key: rotation.previous_identity.to_string(),
+            identity_key: rotation.keys.identity.to_string(),
+            entry_index,
+        }))
+    }
+
+    async fn reset_clock(&self, request: Request<v1::ResetClockRequest>) -> Reply<v1::ResetClockResponse> {
+        let uid = uid_of(&request)?;
+        let (reset, entry_index) = self.blocking(move |node| node.admin(uid)?.reset_clock()).await?;
+        Ok(Response::new(v1::ResetClockResponse {
+            previous_now: reset.mark_ms / 1000,
+            now: reset.wall_ms / 1000,
+            entry_index,
+        }))
+    }
+}
+
+fn name(kind: StateKeyKind) -> String {
+    ca2ad_profile::json::to_value(&kind).as_str().unwrap_or_default().to_owned()
+}

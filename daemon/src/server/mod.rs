@@ -1,0 +1,121 @@
+//! The daemon's life: start, serve, reload on SIGHUP, drain on SIGTERM.
+
+mod gate;
+mod socket;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::spawn_blocking,
+};
+use tonic::{
+    service::{InterceptorLayer, RoutesBuilder},
+    transport::Server,
+};
+use tonic_health::ServingStatus;
+use tower::util::MapResponseLayer;
+
+use self::{gate::Gate, socket::Socket};
+use crate::{config::Config, node::Node, rpc, store::Folder};
+
+const STREAMS_PER_CONNECTION: u32 = 256;
+const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
+const UPKEEPS_PER_WARNING_CHECK: u64 = 30;
+
+/// Serves until SIGTERM or SIGINT. `ready` runs once clients can connect.
+pub async fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
+    // First, so that a signal during a long start is answered afterwards and kills nothing.
+    let mut terminations = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let hangups = signal(SignalKind::hangup())?;
+
+    let folder = Folder::lock(&config.state_dir)?;
+    let path = config.socket.clone();
+    Socket::clear_path(&path)?;
+    let node = Arc::new(spawn_blocking(|| Node::start(config, folder)).await??);
+    let socket = Socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+
+    let mut routes = RoutesBuilder::default();
+    let mut services = rpc::add_services(&node, &mut routes);
+    services.push("");
+    let (mut health, health_service) = tonic_health::server::health_reporter();
+    for service in &services {
+        health.set_service_status(service, ServingStatus::Serving).await;
+    }
+    routes.add_service(health_service).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+
+    let gate = Gate::new(node.clone());
+    let server = Server::builder()
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .layer(InterceptorLayer::new(gate.clone()))
+        .layer(MapResponseLayer::new(rpc::add_code_to_transport_errors))
+        .add_routes(routes.routes())
+        .serve_with_incoming_shutdown(
+            socket.accept(gate, node.stopping.clone()),
+            node.stopping.clone().cancelled_owned(),
+        );
+    let mut server = tokio::spawn(server);
+    tokio::spawn(node.stopping.clone().run_until_cancelled_owned(reload_on(hangups, node.clone())));
+    tokio::spawn(node.stopping.clone().run_until_cancelled_owned(keep_up(node.clone())));
+    tracing::info!(version = crate::VERSION, socket = ?path, config = %node.config().digest, "serving");
+    ready();
+
+    let [terminate, interrupt] = &mut terminations;
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = &mut server => anyhow::bail!("the server stopped by itself: {ended:?}"),
+    }
+    tracing::info!("draining");
+    for service in &services {
+        health.set_service_status(service, ServingStatus::NotServing).await;
+        // Ends the streams that watch it, which would otherwise hold up the drain.
+        health.clear_service_status(service).await;
+    }
+    node.stopping.cancel();
+    if tokio::time::timeout(node.config().limits.drain.0, server).await.is_err() {
+        tracing::warn!("some calls were still open when the drain ended");
+    }
+    spawn_blocking(move || node.store.close()).await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(ca2ad_api::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+}
+
+async fn reload_on(mut hangups: Signal, node: Arc<Node>) {
+    while hangups.recv().await.is_some() {
+        let node = node.clone();
+        match spawn_blocking(move || node.admin_by_signal().reload()).await {
+            Ok(Ok((_, true))) => {}
+            Ok(Ok((_, false))) => tracing::info!("reload found the config unchanged"),
+            Ok(Err(cause)) => tracing::error!(%cause, "reload failed; the old config stays in force"),
+            Err(cause) => tracing::error!(%cause, "reload failed"),
+        }
+    }
+}
+
+async fn keep_up(node: Arc<Node>) {
+    let mut logged = Vec::new();
+    for round in 0u64.. {
+        let node = node.clone();
+        let checked = spawn_blocking(move || {
+            node.upkeep();
+            round.is_multiple_of(UPKEEPS_PER_WARNING_CHECK).then(|| node.warnings())
+        });
+        if let Ok(Some(warnings)) = checked.await {
+            warnings
+                .iter()
+                .filter(|warning| !logged.contains(*warning))
+                .for_each(|warning| tracing::warn!("{warning}"));
+            logged = warnings;
+        }
+        tokio::time::sleep(UPKEEP_PERIOD).await;
+    }
+}
