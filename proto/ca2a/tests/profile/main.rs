@@ -15,3 +15,4 @@ mod properties;
 mod replies;
 mod revocation;
 mod trace;
+mod vectors;
