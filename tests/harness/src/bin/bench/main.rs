@@ -1,0 +1,94 @@
+//! Measures ca2ad beside the Python reference. `tests/bench` runs it, and docs/benchmark.md has the method.
+
+mod caller;
+mod load;
+mod report;
+mod servers;
+mod usage;
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, value_parser};
+
+use crate::{
+    caller::{Caller, Subject},
+    report::{Memory, Report},
+    servers::Servers,
+};
+
+const CLIENTS: [usize; 2] = [1, 64];
+
+/// Measures ca2ad beside the Python reference.
+#[derive(Parser)]
+#[command(name = "tests/bench", bin_name = "tests/bench")]
+struct Options {
+    /// Ends with one line of JSON.
+    #[arg(long)]
+    json: bool,
+    /// One short round on debug binaries, which shows only that the benchmark works.
+    #[arg(long)]
+    quick: bool,
+    /// How often each row is measured.
+    #[arg(long, default_value_t = 5, default_value_if("quick", "true", "1"), value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Calls in each measurement. All must be made within a challenge's lifetime of ten minutes.
+    #[arg(long, default_value_t = 2000, default_value_if("quick", "true", "100"), value_parser = value_parser!(u16).range(100..))]
+    calls: u16,
+    /// A folder on the disk that the ledger should sync to [default: the build's folder].
+    #[arg(long)]
+    disk: Option<PathBuf>,
+    /// The reference's listen queue. It ships with 5, which leaves most of 64 clients waiting for TCP's retries.
+    #[arg(long, default_value_t = 128)]
+    reference_backlog: u16,
+}
+
+// One thread leaves the other cores to the server.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let built = env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
+    let disk = options.disk.as_ref().unwrap_or(&built);
+    ensure!(
+        options.quick || !usage::is_in_memory(disk)?,
+        "{} is in memory, where a sync costs nothing: name a real disk with --disk",
+        disk.display()
+    );
+
+    let caller = Caller::new()?;
+    let servers = Servers::start(&built.join("ca2ad"), disk, caller.root(), options.reference_backlog).await?;
+    let at_start = resident(&servers).await?;
+    // Lets both load their code and size their pools, and ca2ad store the chain.
+    for subject in Subject::ALL {
+        load::warm_up(&servers, &caller, subject).await.with_context(|| format!("warming up {subject}"))?;
+    }
+
+    let mut samples = Vec::new();
+    let mut order = Subject::ALL;
+    for round in 1..=options.rounds {
+        eprintln!("round {round} of {}", options.rounds);
+        for clients in CLIENTS {
+            for subject in order {
+                let sample = load::measure(&servers, &caller, subject, clients, options.calls.into()).await;
+                samples.push(sample.with_context(|| format!("{subject}, with {clients} clients"))?);
+            }
+        }
+        order.rotate_left(1);
+    }
+
+    let report = Report { calls: options.calls, samples, at_start, after_load: resident(&servers).await? };
+    if options.quick {
+        println!("A quick run on debug binaries: these figures mean nothing.\n");
+    }
+    print!("{report}");
+    if options.json {
+        println!("{}", report.to_json());
+    }
+    Ok(())
+}
+
+async fn resident(servers: &Servers) -> Result<Memory> {
+    let [ca2ad, reference] = [Subject::SameFormat, Subject::Reference].map(|subject| servers.pid(subject));
+    usage::settled_cpu(ca2ad).await?;
+    Ok(Memory { ca2ad: usage::resident_mib(ca2ad)?, reference: usage::resident_mib(reference)? })
+}
