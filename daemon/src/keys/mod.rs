@@ -1,6 +1,8 @@
 //! The keys that outlast a run, and their file. Without a state key they stay in memory.
 
 mod state_key;
+#[cfg(test)]
+mod tests;
 mod wrapped;
 
 use std::{
