@@ -3,6 +3,7 @@
 mod admin;
 mod chains;
 mod daemon;
+mod demo;
 mod failure;
 mod files;
 mod ledger;
@@ -77,6 +78,7 @@ enum Verb {
     Rotate(admin::Rotate),
     /// Trust the wall clock again, after it was once wrongly ahead
     ResetClock,
+    Demo(demo::Demo),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -116,6 +118,7 @@ async fn main() -> ExitCode {
         Verb::Rekey => admin::rekey(daemon, out).await,
         Verb::Rotate(args) => args.run(daemon, out).await,
         Verb::ResetClock => admin::reset_clock(daemon, out).await,
+        Verb::Demo(args) => args.run(out).await,
         Verb::Completions { shell } => completions(shell, out),
     };
     result.map_or_else(|failure| failure.report(out), |()| ExitCode::SUCCESS)

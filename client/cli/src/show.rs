@@ -12,6 +12,7 @@ pub const DIM: Style = Style::new().dimmed();
 pub const RED: Style = AnsiColor::Red.on_default().bold();
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
 /// The end of the year 9999, past which RFC 3339 has no spelling.
 pub const LAST_TIME: u64 = 253_402_300_799;
