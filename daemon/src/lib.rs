@@ -15,5 +15,6 @@ mod rpc;
 pub mod server;
 pub mod standing;
 pub mod store;
+pub mod tsm;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
