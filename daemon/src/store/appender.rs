@@ -21,6 +21,8 @@ pub struct Appender {
     synced: u64,
     /// Those, and the synced frame after them if there is one.
     length: u64,
+    /// The size that the last synced frame gave.
+    marked: u64,
     /// A write failed, and what lies past `synced` is unknown.
     dirty: bool,
 }
@@ -32,17 +34,29 @@ impl Appender {
         Self::open(header.log_id, path, HEADER_BYTES as u64)
     }
 
-    /// Cuts the file to `length` and syncs it: a killed run may have left a whole commit in the page cache only.
+    /// Cuts the file to `length` and syncs it.
     pub fn open(log_id: LogId, path: PathBuf, length: u64) -> Result<Self, StoreError> {
         let open = || {
-            let file = File::options().write(true).open(&path)?;
+            let file = File::options().read(true).write(true).open(&path)?;
             file.set_len(length)?;
             file.sync_data()?;
             folder::sync_parent(&path)?;
             Ok((file.metadata()?.ino(), file))
         };
         let (inode, file) = open().map_err(|cause| StoreError::io("write", &path, cause))?;
-        Ok(Self { log_id, path, file, inode, synced: length, length, dirty: false })
+        Ok(Self { log_id, path, file, inode, synced: length, length, marked: 0, dirty: false })
+    }
+
+    /// Adopts a last commit, from `offset` on, that no synced frame follows. It is written again, because the run
+    /// that left it may have died just after a failed sync, with the commit in the page cache only.
+    pub fn adopt(&mut self, offset: u64, size: u64) -> Result<(), StoreError> {
+        let mut bytes = vec![0; (self.length - offset) as usize];
+        let rewritten = (self.file.read_exact_at(&mut bytes, offset))
+            .and_then(|()| self.file.write_all_at(&bytes, offset))
+            .and_then(|()| self.file.sync_data());
+        rewritten.map_err(|cause| StoreError::io("write", &self.path, cause))?;
+        self.mark_synced(size);
+        Ok(())
     }
 
     pub fn length(&self) -> u64 {
@@ -67,7 +81,11 @@ impl Appender {
     /// Returns once `bytes` are on disk.
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
         if let Err(cause) = self.file.write_all_at(bytes, self.length).and_then(|()| self.file.sync_data()) {
+            let was_marked = self.length > self.synced;
             self.abandon();
+            if was_marked && !self.dirty {
+                self.mark_synced(self.marked);
+            }
             return Err(StoreError::io("write", &self.path, cause));
         }
         self.length += bytes.len() as u64;
@@ -80,7 +98,7 @@ impl Appender {
         let mut bytes = Vec::new();
         Frame { durable: size, body: Body::Synced }.encode(self.log_id, &mut bytes);
         match self.file.write_all_at(&bytes, self.length) {
-            Ok(()) => self.length += bytes.len() as u64,
+            Ok(()) => (self.length, self.marked) = (self.length + bytes.len() as u64, size),
             Err(_) => self.abandon(),
         }
     }

@@ -66,8 +66,8 @@ pub fn recover(
     let path = log.folder.segment(log.state.read().active.first);
     let set_aside_bytes = end.torn.map(|torn| set_aside(&path, end.length, &torn)).transpose()?;
     let mut appender = Appender::open(log_id, path, end.length)?;
-    if end.unmarked {
-        appender.mark_synced(log.size());
+    if let Some(offset) = end.unmarked {
+        appender.adopt(offset, log.size())?;
     }
     let authenticated = !keys.is_empty() && (anchor.is_some() || head.unproven == 0);
     let recovered = Recovered { standing: head.standing.clone(), checkpoint: end.note, authenticated, set_aside_bytes };
@@ -132,8 +132,8 @@ struct End {
     /// Of the good part of the last segment.
     length: u64,
     note: Option<String>,
-    /// No synced frame follows the last commit.
-    unmarked: bool,
+    /// Where the last commit starts, if no synced frame follows it.
+    unmarked: Option<u64>,
     torn: Option<Vec<u8>>,
 }
 
@@ -176,7 +176,7 @@ impl Replay<'_> {
         }
         self.check_header(&path, first)?;
         let mut frames = Frames::open(self.log.id, path.clone(), HEADER_BYTES as u64)?;
-        (self.end.length, self.end.unmarked) = (frames.offset(), false);
+        (self.end.length, self.end.unmarked) = (frames.offset(), None);
         let mut pending = Vec::new();
         let (offset, fault) = loop {
             let (offset, size) = (frames.offset(), state.tree.size());
@@ -198,9 +198,9 @@ impl Replay<'_> {
                     let damaged = |what| StoreError::damaged_at(&path, offset, index - 1, what);
                     self.check_seal(&state, &pending, note, tag).map_err(damaged)?;
                     pending.drain(..).try_for_each(|pending| self.accept(&mut state, &path, pending))?;
-                    (self.end.note, self.end.unmarked) = (Some(note.to_owned()), true);
+                    (self.end.note, self.end.unmarked) = (Some(note.to_owned()), Some(self.end.length));
                 }
-                Body::Synced if in_order && pending.is_empty() => self.end.unmarked = false,
+                Body::Synced if in_order && pending.is_empty() => self.end.unmarked = None,
                 _ => return Err(frames.damaged(offset, index, "a frame is out of order")),
             }
             self.end.length = frames.offset();

@@ -1,0 +1,9 @@
+//! The store on real files.
+
+mod crashes;
+mod full_disk;
+mod lookups;
+mod snapshots;
+mod support;
+mod tampering;
+mod writing;
