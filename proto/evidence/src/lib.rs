@@ -1,0 +1,1 @@
+//! Appraisal of SEV-SNP reports and TDX quotes: values in, decisions out.
