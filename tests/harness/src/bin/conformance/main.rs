@@ -1,8 +1,9 @@
-//! Runs the vectors under `$CA2AD_TEST_DATA/vectors` through the code that the daemon runs.
+//! Runs the vectors and the evidence under `$CA2AD_TEST_DATA` through the code that the daemon runs.
 //! `tests/conformance` builds and starts it.
 
 mod ca2a;
 mod case;
+mod evidence;
 mod suite;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -14,7 +15,7 @@ use clap::{Parser, ValueEnum};
 struct Arguments {
     /// Every group, if none is named.
     groups: Vec<Group>,
-    /// The folder that holds `vectors`.
+    /// The folder that holds `vectors` and `evidence`.
     #[arg(long, env = "CA2AD_TEST_DATA")]
     data: PathBuf,
 }
@@ -22,6 +23,7 @@ struct Arguments {
 #[derive(Clone, Copy, ValueEnum)]
 enum Group {
     Ca2a,
+    Evidence,
 }
 
 fn main() -> ExitCode {
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
     for group in groups {
         failures += match group {
             Group::Ca2a => ca2a::SUITE.run(&data.join("vectors")),
+            Group::Evidence => evidence::run(&data.join("evidence")),
         };
     }
     ExitCode::from(u8::from(failures > 0))
