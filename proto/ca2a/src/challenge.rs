@@ -75,3 +75,18 @@ impl Challenges {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_refuses_challenges_until_some_expire() {
+        let challenges = Challenges::new(SecretKey::generate());
+        let spend = |expiry, now| challenges.spend(Fresh { expiry, id: crate::crypto::random() }, now);
+        challenges.spent.lock().count = limits::SPENT_CHALLENGES - 1;
+        spend(10, 9).unwrap();
+        assert_eq!(spend(20, 9).unwrap_err().code, Code::Overloaded);
+        assert_eq!(spend(20, 10), Ok(()));
+    }
+}

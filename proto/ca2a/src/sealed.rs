@@ -71,3 +71,21 @@ impl OpenedBoxes {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_box_is_remembered_for_one_generation_and_forgotten_after_two() {
+        let boxes = OpenedBoxes::default();
+        let open = |number: usize| {
+            let mut key = [0; 32];
+            key[..size_of::<usize>()].copy_from_slice(&number.to_le_bytes());
+            boxes.check_first_opening(ChannelKey(key)).is_ok()
+        };
+        assert!((1..2 * OpenedBoxes::GENERATION).all(open));
+        assert!(!open(1));
+        assert!(open(0) && open(1));
+    }
+}

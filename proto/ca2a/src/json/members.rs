@@ -76,7 +76,7 @@ impl<'a> Members<'a> {
 
     /// An integer from 0 up, written without a fraction or exponent.
     pub fn unsigned(self, key: &str) -> Result<u64> {
-        self.value(key)?.as_u64().ok_or_else(|| self.fault(key, "is not a non-negative integer"))
+        self.value(key)?.as_u64().ok_or_else(|| self.fault(key, "is not an integer from 0 up, written in plain digits"))
     }
 
     pub fn boolean(self, key: &str) -> Result<bool> {
