@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 /// In the past, so that records dated then are old and never from the future.
 const THEN: u64 = 1_750_000_000;
+const FAR_AHEAD: u64 = 10 * THEN;
 
 /// A folder with `chain`, `links` and `traces` for two hops.
 struct Files {
@@ -40,7 +41,7 @@ impl Files {
             subject: subject.public(),
             scope: scope.iter().map(|&capability| capability.to_owned()).collect(),
             not_before: Some(THEN),
-            not_after: None,
+            not_after: Some(FAR_AHEAD),
         };
         let grant = Chain::issue(&root, terms(&planner, &["admin", "read", "r\u{e9}\u{9b}"])).unwrap();
         let chain = grant.delegate(&planner, terms(&worker, &["read", "r\u{e9}\u{9b}"])).unwrap();
@@ -174,6 +175,21 @@ fn records_are_held_to_the_chain() {
     files.write("traces", &[&files.traces[0]]);
     for verb in &WITH_CHAIN[1..] {
         files.fails(&format!("{verb} ROOT"), "PROVENANCE_LINK_BROKEN", "2 credentials");
+    }
+}
+
+#[test]
+fn sound_records_do_not_excuse_a_bad_chain() {
+    let files = Files::new();
+    let mut forged = json::to_value(&files.chain);
+    forged[1]["signature"] = forged[0]["signature"].clone();
+    files.write("chain", &forged);
+    for verb in WITH_CHAIN {
+        files.fails(&format!("{verb} ROOT"), "INVALID_CREDENTIAL", "hop 1");
+    }
+    files.write("chain", &files.chain);
+    for verb in WITH_CHAIN {
+        files.fails(&format!("{verb} ROOT --at-time {}", FAR_AHEAD + 1), "CREDENTIAL_EXPIRED", "hop 0");
     }
 }
 
