@@ -64,6 +64,8 @@ impl Daemon {
     }
 
     fn unreachable(&self, cause: &str) -> Failure {
-        Failure::new("DAEMON_UNREACHABLE", format_args!("no answer from ca2ad at {}: {cause}", self.socket.display()))
+        let likely = "it may have stopped, be stuck, or be at its connection limit";
+        let message = format_args!("no answer from ca2ad at {} ({cause}); {likely}", self.socket.display());
+        Failure::new("DAEMON_UNREACHABLE", message)
     }
 }

@@ -19,7 +19,8 @@ pub const PRIVATE: u32 = 0o600;
 
 /// A chain, a statement or a snapshot.
 pub fn read_document(path: &Path) -> Result<Vec<u8>> {
-    read(path, limits::MESSAGE_BYTES)
+    let bytes = read(path, limits::MESSAGE_BYTES)?;
+    if bytes.is_empty() { Err(Failure::new("FILE_ERROR", format_args!("{} is empty", name(path)))) } else { Ok(bytes) }
 }
 
 /// Reads a file, or standard input for `-`.

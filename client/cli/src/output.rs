@@ -6,6 +6,7 @@ use std::{
 };
 
 use ca2ad_profile::json;
+use rustix::fs::{FileType, fstat};
 use serde_json::Value;
 
 use crate::{
@@ -33,17 +34,22 @@ impl Output {
         anstream::stdout().write_all(format!("{text}\n").as_bytes()).map_err(Failure::of_stdout)
     }
 
-    /// Hands over a signed document. The summary is the result if the document goes to a file, and otherwise a note.
+    /// Hands over a signed document. The summary is the result if the document goes to a file, and otherwise a note,
+    /// which is left to the next command of a pipeline.
     pub fn document(self, to: Destination, document: &Value, text: impl Display, json: &Value) -> Result<()> {
         let to_file = to.is_file();
         to.write(pretty(document).as_bytes())?;
         if to_file {
             self.print(text, json)?;
-        } else if !self.json {
+        } else if !self.json && !feeds_a_pipe() {
             note(text);
         }
         Ok(())
     }
+}
+
+fn feeds_a_pipe() -> bool {
+    fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
 }
 
 /// Indented JSON that is safe on a terminal.

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -51,11 +51,11 @@ struct Data {
 impl Seal {
     pub async fn run(self, daemon: &Daemon, out: Output) -> Result<()> {
         let Data { file, context, out: path } = self.data;
-        let to = Destination::new(path.as_deref(), PUBLIC)?;
-        if reaches_terminal(&to, out) {
+        if reaches_terminal(path.as_deref(), out) {
             return Err(Failure::usage("a box is binary; send it to a pipe or to --out FILE, or use --json"));
         }
         let plaintext = files::read(&file, limits::PAYLOAD_BYTES)?;
+        let to = Destination::new(path.as_deref(), PUBLIC)?;
         let agent = daemon.agent().await?;
         let sealed = match self.to_channel_key {
             Some(key) => agent.seal_to_unappraised_key(&key.to_string(), plaintext, context).await?,
@@ -68,10 +68,10 @@ impl Seal {
 impl Open {
     pub async fn run(self, daemon: &Daemon, out: Output) -> Result<()> {
         let Data { file, context, out: path } = self.data;
-        let to = Destination::new(path.as_deref(), PRIVATE)?;
         let sealed = files::read(&file, limits::MESSAGE_BYTES)?;
+        let to = Destination::new(path.as_deref(), PRIVATE)?;
         let plaintext = daemon.agent().await?.open(sealed, context).await.map_err(files::blame(&file))?;
-        if reaches_terminal(&to, out) {
+        if reaches_terminal(path.as_deref(), out) {
             // Anyone can seal a box, so its content must not act on the terminal.
             return out.say(show::clean_lines(&String::from_utf8_lossy(&plaintext)));
         }
@@ -79,8 +79,8 @@ impl Open {
     }
 }
 
-fn reaches_terminal(to: &Destination, out: Output) -> bool {
-    !to.is_file() && !out.json && io::stdout().is_terminal()
+fn reaches_terminal(file: Option<&Path>, out: Output) -> bool {
+    file.is_none_or(files::is_standard) && !out.json && io::stdout().is_terminal()
 }
 
 fn deliver(member: &str, bytes: &[u8], to: Destination, out: Output) -> Result<()> {

@@ -14,6 +14,7 @@ use ca2ad_profile::{
     crypto::{PublicKey, SecretKey, SigningKey},
     json,
     revocation::Statement,
+    text::quoted,
 };
 use clap::{Args, Subcommand};
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
@@ -29,6 +30,7 @@ use crate::{
 };
 
 const KEY_FILE_BYTES: usize = 16 << 10;
+const PEM_END: &str = "-----END PRIVATE KEY-----";
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -108,6 +110,9 @@ impl Issue {
         if let Some(end) = not_after.filter(|&end| end < now) {
             output::warn(format_args!("the chain has expired already, at {}", show::time(end)));
         }
+        for joined in self.scope.iter().filter(|name| name.contains([' ', ';'])) {
+            output::warn(format_args!("{} is one capability; commas separate several", quoted(joined)));
+        }
         let terms =
             Terms { subject: self.to, scope: self.scope.into_iter().collect(), not_before: self.not_before, not_after };
         let chain = Chain::issue(&read_key(&self.key)?, terms)?;
@@ -161,11 +166,16 @@ fn read_key(path: &Path) -> Result<SigningKey> {
     let invalid = |cause| Failure::new("INVALID_KEY", format_args!("{} {cause}", files::name(path)));
     let text = str::from_utf8(&bytes).map_err(|_| invalid("is not UTF-8 text; a root key is PKCS#8 PEM"))?;
     let mut pem = Zeroizing::new(String::with_capacity(text.len() + 1));
-    text.lines().map(values::trimmed).filter(|line| !line.is_empty()).for_each(|line| pem.extend([line, "\n"]));
-    let key = ed25519_dalek::SigningKey::from_pkcs8_pem(&pem).map_err(|_| match () {
+    for line in text.lines().map(values::trimmed).filter(|line| !line.is_empty()) {
+        pem.extend([line, "\n"]);
+    }
+    // RFC 7468 lets other text follow, as `openssl -text` writes it. A second key is not such text.
+    let end = pem.find(PEM_END).filter(|_| pem.matches(PEM_END).count() == 1);
+    let pem = end.map_or(pem.as_str(), |at| &pem[..at + PEM_END.len()]);
+    let key = ed25519_dalek::SigningKey::from_pkcs8_pem(pem).map_err(|_| match () {
         () if pem.contains("ENCRYPTED") => invalid("is encrypted; pipe it in with `openssl pkey -in FILE |` and -"),
         () if pem.contains("PUBLIC KEY") => invalid("holds a public key, and the private one is needed"),
-        () => invalid("is not an Ed25519 private key in PKCS#8 PEM; `ca2actl root new` makes one"),
+        () => invalid("is not one Ed25519 private key in PKCS#8 PEM; `ca2actl root new` makes one"),
     })?;
     if fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
         output::warn(format_args!("every user can read the root key {}; run chmod 600 on it", files::name(path)));

@@ -28,7 +28,8 @@ pub fn key(text: &str) -> Parsed<PublicKey> {
 pub fn digest(text: &str) -> Parsed<Digest> {
     let text = trimmed(text).to_ascii_lowercase();
     let bare = hex32(text.strip_prefix("sha256:").unwrap_or(&text));
-    bare.map(|bytes| Digest(bytes.0)).map_err(|_| "expected a whole digest: \"sha256:\" and 64 hex digits".to_owned())
+    bare.map(|bytes| Digest(bytes.0))
+        .map_err(|_| "expected all 64 hex digits, as `chains` and `ledger show` print them".to_owned())
 }
 
 pub fn capability(text: &str) -> Parsed<String> {
@@ -57,6 +58,7 @@ pub fn time(text: &str) -> Parsed<u64> {
     let text = trimmed(text);
     if let Ok(seconds) = text.parse() {
         return match seconds {
+            1..100_000_000 => Err("it looks like a year or a date; write a date as 2030-01-31".to_owned()),
             ..=LAST_TIME => Ok(seconds),
             _ => Err("it is past the year 9999; give seconds, not milliseconds".to_owned()),
         };

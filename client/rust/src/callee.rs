@@ -74,7 +74,7 @@ pub struct Refused {
 
 impl Agent {
     /// Answers a caller's nonce with the agent's attested key and a challenge: the body for
-    /// `GET /.well-known/ca2a/channel`.
+    /// `GET /.well-known/ca2a/channel`. The nonce must have 1 to 256 characters.
     pub async fn offer(&self, nonce: &str) -> Result<Vec<u8>> {
         Ok(rpc!(self, CalleeClient::offer, OfferRequest { nonce: nonce.to_owned() }).await?.offer)
     }
@@ -85,7 +85,8 @@ impl Agent {
     }
 
     /// Checks a request as it was received: its chain, its proof, the policy and its sealed payload. A request is
-    /// admitted at most once. Whatever is the caller's fault is a [`Decision::Refused`], not an error.
+    /// admitted at most once. Whatever is the caller's fault is a [`Decision::Refused`], not an error, except that
+    /// a request of over 8 MiB cannot reach the daemon and fails with `INVALID_ARGUMENT`.
     pub async fn admit(&self, binding: Binding, request: impl Into<Vec<u8>>) -> Result<Decision> {
         let admit =
             rpc!(self, CalleeClient::admit, AdmitRequest { binding: binding.number(), message: request.into() });

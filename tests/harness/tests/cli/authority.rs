@@ -42,10 +42,11 @@ async fn a_chain_that_cannot_be_installed_is_refused_with_its_file() {
     shell.ok(&format!("root issue --key root.key --to {OTHER} --scope read --lifetime 1d --out theirs.json"));
     shell.write("deep.json", "[".repeat(10_000));
     shell.write("empty.json", "");
-    for file in ["theirs.json", "deep.json", "empty.json", "root.key"] {
+    for file in ["theirs.json", "deep.json", "root.key"] {
         assert_has(&shell.fails(&format!("install {file}"), "INVALID_CREDENTIAL"), file);
     }
     shell.fails("install /dev/zero", "FILE_TOO_LARGE");
+    assert_has(&shell.fails("install empty.json", "FILE_ERROR"), "is empty");
     shell.fails("install absent.json", "FILE_ERROR");
     assert_has(&shell.install("--scope read --lifetime 1d --not-before 2020-01-01").stderr, "CREDENTIAL_EXPIRED");
 }

@@ -41,7 +41,12 @@ fn a_new_root_key_is_private_and_never_overwritten() {
 #[test]
 fn a_root_key_reads_as_other_tools_and_editors_save_it() {
     let shell = Shell::offline();
-    for pem in [known_key(), from_windows(&known_key()), format!("\n\n{}", known_key().replace('\n', " \n\n"))] {
+    for pem in [
+        known_key(),
+        format!("Comment\n{}ED25519 Private-Key:\n", known_key()),
+        from_windows(&known_key()),
+        format!("\n\n{}", known_key().replace('\n', " \n\n")),
+    ] {
         assert_eq!(shell.feed("root public -", pem.as_bytes()).stdout.trim(), OTHER, "{pem:?}");
     }
     shell.write("shared.key", known_key());
@@ -54,8 +59,9 @@ fn what_is_not_a_root_key_is_named_and_not_echoed() {
     let shell = Shell::offline();
     let x25519 = known_key().replace("K2Vw", "K2Vu");
     for (content, cause) in [
-        (x25519.as_bytes(), "not an Ed25519 private key"),
-        (b"", "not an Ed25519 private key"),
+        (x25519.as_bytes(), "not one Ed25519 private key"),
+        (known_key().repeat(2).as_bytes(), "not one Ed25519 private key"),
+        (b"", "not one Ed25519 private key"),
         (known_key().replace("PRIVATE", "PUBLIC").as_bytes(), "public key"),
         (known_key().replace("PRIVATE", "ENCRYPTED PRIVATE").as_bytes(), "encrypted"),
         (b"\xff\xfe-\0", "not UTF-8"),
@@ -108,12 +114,14 @@ fn doubtful_terms_are_refused_and_leave_no_file() {
         ("--to KEY --scope a --lifetime 999999999y", "too long"),
         ("--to KEY --scope a --lifetime 1d --not-before 01/02/2040", "2030-01-31"),
         ("--to KEY --scope a --lifetime 1d --not-before 2040-01-01T00:00:00+02:00", "UTC"),
+        ("--to KEY --scope a --never-expires --not-before 20400101", "2030-01-31"),
         ("--to KEY --scope a --lifetime 1d --not-before 2208988800000", "milliseconds"),
     ] {
         assert_has(&shell.fails(&issue(terms), "USAGE"), cause);
     }
     shell.fails(&issue(&format!("--to {} --scope a --lifetime 1d", "0".repeat(64))), "INVALID_CREDENTIAL");
     assert!(!shell.path("c.json").exists());
+    assert_has(&shell.run(&issue("--to KEY --scope a;b --lifetime 1d")).stderr, "'a;b' is one capability");
 }
 
 /// Writes `short.json`, of one credential, and `long.json`, which extends it.

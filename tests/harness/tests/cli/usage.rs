@@ -1,6 +1,6 @@
 //! What every verb has in common.
 
-use std::{io, os::unix::net::UnixListener};
+use std::{io, os::unix::net::UnixListener, thread};
 
 use crate::{Shell, assert_has, text};
 
@@ -24,6 +24,17 @@ fn a_daemon_that_is_not_there_is_reported_with_its_socket_and_the_likely_cause()
     drop(UnixListener::bind(shell.path("stale.sock")).unwrap());
     assert_has(&shell.fails("status --socket stale.sock", "DAEMON_UNREACHABLE"), "stale.sock: nothing listens");
     assert_has(&shell.fails(&format!("status --socket {}", "x".repeat(200)), "DAEMON_UNREACHABLE"), "107 bytes");
+}
+
+#[test]
+fn a_server_that_hangs_up_is_reported_with_its_socket() {
+    let shell = Shell::offline();
+    let listener = UnixListener::bind(shell.path("rude.sock")).unwrap();
+    thread::spawn(move || listener.incoming().for_each(drop));
+    for verb in ["status", "identity"] {
+        let message = shell.fails(&format!("{verb} --socket rude.sock"), "DAEMON_UNREACHABLE");
+        assert!(message.contains("rude.sock") && message.contains("may have stopped"), "{message}");
+    }
 }
 
 #[test]
