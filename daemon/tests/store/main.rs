@@ -1,6 +1,7 @@
 //! The store on real files.
 
 mod crashes;
+mod fixture;
 mod full_disk;
 mod lookups;
 mod snapshots;
