@@ -23,6 +23,7 @@ pub enum Reason {
 
     // The client must act.
     InvalidArgument,
+    InvalidCollateral,
     UnknownHandle,
     UnknownPeer,
     NoChain,
@@ -35,6 +36,7 @@ pub enum Reason {
     DelegationNotPermitted,
     LimitReached,
     Config,
+    AttestationUnavailable,
     LedgerUnavailable,
     LedgerDamaged,
     ShuttingDown,

@@ -2,7 +2,7 @@
 
 #![doc(hidden)]
 
-mod attestation;
+pub mod attestation;
 mod clock;
 pub mod config;
 pub mod dev;

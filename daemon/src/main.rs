@@ -4,7 +4,7 @@ use std::{
     process::ExitCode,
 };
 
-use ca2ad::{config::Config, dev, keys::StateKeySource, server};
+use ca2ad::{attestation::derived_key, config::Config, dev, server};
 use clap::{Parser, Subcommand};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
@@ -57,10 +57,8 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 fn check(config: &Config) -> anyhow::Result<()> {
     // The key is often out of reach of whoever checks a config, such as an image build.
-    if let StateKeySource::File { .. } = config.state_key
-        && let Err(cause) = config.state_key.read()
-    {
-        writeln!(io::stderr(), "warning: {cause}")?;
+    for warning in config.state_key.check_file().err().map(|cause| cause.message).into_iter().chain(config.warnings()) {
+        writeln!(io::stderr(), "warning: {warning}")?;
     }
     let agents = config.agents.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
     Ok(writeln!(
@@ -76,7 +74,7 @@ fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
     let log = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
     // Its own error reports go to standard error with a macro that panics if that is closed or full.
     log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
-    tokio::runtime::Runtime::new()?.block_on(server::serve(config, ready))
+    tokio::runtime::Runtime::new()?.block_on(server::serve(config, derived_key::from_device, ready))
 }
 
 fn protect_process() -> io::Result<()> {

@@ -17,6 +17,9 @@ pub struct Standing {
     pub agents: BTreeMap<String, AgentStanding>,
     /// Identity keys that a rotation ended.
     pub retired: BTreeSet<PublicKey>,
+    /// All that the node holds for attestation.
+    #[serde(default)]
+    pub collateral: Option<Value>,
     /// The highest time recorded since the last reset.
     pub mark_ms: u64,
 }
@@ -49,6 +52,7 @@ impl Standing {
                     self.agents.entry(name.clone()).and_modify(|agent| agent.chains.clear());
                 }
             }
+            Event::Collateral(collateral) => self.collateral = Some(collateral.content.clone()),
             Event::Install(install) => {
                 self.agent(entry).chains.insert(install.chain_digest, install.chain.clone());
             }

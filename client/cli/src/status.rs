@@ -56,6 +56,7 @@ fn custody(custody: KeyCustody) -> (&'static str, &'static str) {
     match custody {
         KeyCustody::Unspecified => ("unknown", "unknown"),
         KeyCustody::Memory => ("memory", "in memory only: a restart makes a new identity"),
+        KeyCustody::Private => ("private", "stored under a key that only this image on this chip can derive"),
         KeyCustody::OperatorVisible => ("operator_visible", "stored under a state key that the operator can read"),
     }
 }

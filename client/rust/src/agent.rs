@@ -96,6 +96,8 @@ pub enum Custody {
     Memory,
     /// It is stored under a state key that the operator can read.
     OperatorVisible,
+    /// Stored only under a key that the hardware derives for a measured image.
+    Private,
     /// A kind that this client does not know.
     Unknown,
 }
@@ -194,6 +196,7 @@ impl Description {
             identity_custody: match agent.identity_custody() {
                 v1::KeyCustody::Memory => Custody::Memory,
                 v1::KeyCustody::OperatorVisible => Custody::OperatorVisible,
+                v1::KeyCustody::Private => Custody::Private,
                 v1::KeyCustody::Unspecified => Custody::Unknown,
             },
             assurance: Assurance::read(agent.assurance()),

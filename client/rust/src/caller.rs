@@ -55,6 +55,12 @@ pub struct Handshake {
 pub struct Peer {
     /// What stands behind its channel key.
     pub assurance: Assurance,
+    /// `software-only`, `sev-snp` or `tdx`.
+    pub platform: String,
+    /// The appraised `sha384:` launch measurement or MRTD. Absent for software.
+    pub measurement: Option<String>,
+    /// The assurance rests on evidence that an earlier handshake brought.
+    pub resumed: bool,
     /// What payloads are sealed to.
     pub channel_key: String,
     /// Present if it signed its offer, and so speaks ca2ad's extension.
@@ -131,6 +137,9 @@ impl Handshake {
         self.handle.on_drop = OnDrop::Nothing;
         Ok(Peer {
             assurance: Assurance::read(answer.assurance()),
+            platform: answer.platform,
+            measurement: Some(answer.measurement).filter(|measurement| !measurement.is_empty()),
+            resumed: answer.resumed,
             channel_key: answer.channel_key,
             identity: answer.identity.map(|v1::PeerIdentity { identity_key, pinned, log_id, config_digest }| {
                 PeerIdentity { identity_key, pinned, log_id, config_digest }

@@ -119,6 +119,12 @@ impl TraceFacts {
         self
     }
 
+    /// A verifier's nonce. Only a record that may claim hardware holds it.
+    pub fn nonce(mut self, nonce: impl Into<String>) -> Self {
+        self.0.nonce = nonce.into();
+        self
+    }
+
     /// A `sha256:` or `sha384:` digest of the tool transcript, and how many calls it holds. Salt a transcript that
     /// could be guessed.
     pub fn transcript(mut self, hash: impl Into<String>, tool_calls: Option<u64>) -> Self {

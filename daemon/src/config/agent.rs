@@ -18,7 +18,10 @@ use ca2ad_profile::{
 };
 use serde::Deserialize;
 
-use super::values::{Span, TypedDigest, TypedKey};
+use super::{
+    EvidencePolicy,
+    values::{Span, TypedDigest, TypedKey},
+};
 use crate::{
     failure::{Reason, Result, require},
     files,
@@ -30,6 +33,7 @@ pub struct AgentConfig {
     pub policy: Policy,
     pub max_depth: u64,
     pub require_caller_attestation: Requirement,
+    pub caller_evidence_policy: Option<EvidencePolicy>,
     pub require_extension: bool,
     pub receipts: bool,
     pub max_revocation_staleness: Option<Span>,
@@ -50,6 +54,7 @@ pub struct DelegationBounds {
 pub struct PeerConfig {
     pub identity: Option<PublicKey>,
     pub assurance: Assurance,
+    pub evidence_policy: Option<EvidencePolicy>,
     pub require_extension: bool,
     pub config_digests: Option<Vec<Digest>>,
     pub mutual: bool,
@@ -65,6 +70,7 @@ pub(super) struct AgentTable {
     max_depth: Option<u64>,
     #[serde(default)]
     require_caller_attestation: Requirement,
+    caller_evidence_policy: Option<String>,
     #[serde(default)]
     require_extension: bool,
     receipts: Option<bool>,
@@ -88,11 +94,45 @@ struct DelegationTable {
 struct PeerTable {
     identity: Option<TypedKey>,
     assurance: Option<Assurance>,
+    evidence_policy: Option<String>,
     #[serde(default)]
     require_extension: bool,
     config_digests: Option<Vec<TypedDigest>>,
     #[serde(default)]
     mutual: bool,
+}
+
+impl AgentConfig {
+    pub(super) fn evidence_policies(&self) -> impl Iterator<Item = &EvidencePolicy> {
+        self.peers.values().flat_map(|peer| &peer.evidence_policy).chain(&self.caller_evidence_policy)
+    }
+
+    pub fn warnings(&self, name: &str) -> Vec<String> {
+        let of_policy = |policy: &EvidencePolicy| {
+            policy
+                .rules
+                .warnings()
+                .into_iter()
+                .map(|warning| format!("{}: {warning}", quoted(&policy.name)))
+                .collect::<Vec<_>>()
+        };
+        let mut warnings: Vec<_> = self.evidence_policies().flat_map(of_policy).collect();
+        let needs_evidence = matches!(self.require_caller_attestation, Requirement::Simulated | Requirement::Hardware);
+        if needs_evidence && self.caller_evidence_policy.is_none() {
+            warnings.push(
+                "it demands evidence of callers and has no caller_evidence_policy, so it refuses them all".to_owned(),
+            );
+        }
+        for (peer, config) in &self.peers {
+            if config.assurance > Assurance::Software && config.evidence_policy.is_none() {
+                warnings.push(format!(
+                    "the peer {peer} needs {} assurance and has no evidence_policy, so no offer can pass",
+                    config.assurance
+                ));
+            }
+        }
+        warnings.into_iter().map(|warning| format!("agent {name}: {warning}")).collect()
+    }
 }
 
 impl AgentTable {
@@ -115,7 +155,7 @@ impl AgentTable {
         );
         let mut peers = BTreeMap::new();
         for (name, table) in self.peers {
-            let peer = check_name(&name).and_then(|()| table.resolve());
+            let peer = check_name(&name).and_then(|()| table.resolve(folder));
             let peer = peer.map_err(|fault| Reason::Config.because(format_args!("peer {}: {fault}", quoted(&name))))?;
             peers.insert(name, peer);
         }
@@ -124,6 +164,10 @@ impl AgentTable {
             policy,
             max_depth,
             require_caller_attestation: self.require_caller_attestation,
+            caller_evidence_policy: self
+                .caller_evidence_policy
+                .map(|name| EvidencePolicy::read(folder, name))
+                .transpose()?,
             require_extension: self.require_extension,
             receipts: self.receipts.unwrap_or(true),
             max_revocation_staleness: self.max_revocation_staleness,
@@ -135,7 +179,12 @@ impl AgentTable {
 }
 
 impl PeerTable {
-    fn resolve(self) -> Result<PeerConfig> {
+    fn resolve(self, folder: &Path) -> Result<PeerConfig> {
+        require!(
+            self.evidence_policy.is_none() || self.assurance != Some(Assurance::Software),
+            Config,
+            "assurance \"software\" would let an offer with no evidence get round evidence_policy"
+        );
         require!(
             self.config_digests.as_ref().is_none_or(|digests| !digests.is_empty()),
             Config,
@@ -146,6 +195,7 @@ impl PeerTable {
             identity: self.identity.map(|key| key.0),
             assurance: self.assurance.unwrap_or(Assurance::Hardware),
             config_digests: self.config_digests.map(|digests| digests.into_iter().map(|digest| digest.0).collect()),
+            evidence_policy: self.evidence_policy.map(|name| EvidencePolicy::read(folder, name)).transpose()?,
             mutual: self.mutual,
         })
     }

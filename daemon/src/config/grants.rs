@@ -25,12 +25,13 @@ pub enum Verb {
     Append,
     Read,
     ReadLedger,
+    Collateral,
     Admin,
 }
 
 impl Verb {
     fn is_for_the_node(self) -> bool {
-        matches!(self, Self::ReadLedger | Self::Admin)
+        matches!(self, Self::ReadLedger | Self::Collateral | Self::Admin)
     }
 }
 

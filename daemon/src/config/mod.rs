@@ -1,6 +1,7 @@
 //! The config file, checked and resolved. `docs/config.md` describes it.
 
 mod agent;
+mod evidence_policy;
 mod grants;
 mod values;
 
@@ -13,6 +14,7 @@ use std::{
 
 pub use agent::{AgentConfig, DelegationBounds, PeerConfig};
 use ca2ad_profile::{crypto::Digest, json, text::quoted};
+pub use evidence_policy::EvidencePolicy;
 pub use grants::{Grants, Rights, Verb};
 use serde::Deserialize;
 pub use values::Span;
@@ -62,6 +64,7 @@ struct ConfigFile {
 pub struct Limits {
     pub challenge_lifetime: Span,
     pub peer_lifetime: Span,
+    pub resumption_lifetime: Span,
     pub task_lifetime: Span,
     pub handles: NonZeroUsize,
     pub connections: NonZeroUsize,
@@ -76,6 +79,7 @@ impl Default for Limits {
         Self {
             challenge_lifetime: Span::seconds(60),
             peer_lifetime: Span::seconds(600),
+            resumption_lifetime: Span::seconds(3600),
             task_lifetime: Span::seconds(DAY),
             handles: const { NonZeroUsize::new(10_000).unwrap() },
             connections: const { NonZeroUsize::new(256).unwrap() },
@@ -114,18 +118,38 @@ impl Config {
             "the socket's path {socket:?} is over Linux's limit of {MAX_SOCKET_PATH_BYTES} bytes"
         );
         let policies: BTreeMap<_, _> = agents.iter().map(|(name, agent)| (name, agent.policy.digest())).collect();
-        let digested = serde_json::json!({"file": Digest::of(text.as_bytes()), "policies": policies});
+        let mut digested = serde_json::json!({"file": Digest::of(text.as_bytes()), "policies": policies});
+        for policy in agents.values().flat_map(|agent| agent.evidence_policies()) {
+            digested["evidence_policies"][&policy.name] = json::to_value(&policy.digest);
+        }
+        let attestation = file.attestation.resolve(folder)?;
+        require!(
+            matches!(attestation, Provider::SevSnp(_)) || !matches!(file.state_key, StateKeySource::SevSnp { .. }),
+            Config,
+            "the state key's source \"sev-snp\" needs the attestation provider \"sev-snp\""
+        );
         Ok(Self {
             path: path.to_owned(),
             digest: Digest::of(&json::canonical_of(&digested)),
             socket,
             state_dir: folder.join(file.state_dir.unwrap_or_else(|| "/var/lib/ca2ad".into())),
             state_key: file.state_key.relative_to(folder),
-            attestation: file.attestation,
+            attestation,
             grants: Grants::resolve(file.grants, |name| agents.contains_key(name))?,
             agents,
             limits: file.limits,
         })
+    }
+
+    pub fn evidence_policies(&self) -> impl Iterator<Item = &EvidencePolicy> {
+        self.agents.values().flat_map(|agent| agent.evidence_policies())
+    }
+
+    /// What loads, and is probably not what the operator meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings: Vec<_> = self.agents.iter().flat_map(|(name, agent)| agent.warnings(name)).collect();
+        warnings.dedup();
+        warnings
     }
 
     /// Refuses changes that a running daemon cannot follow.

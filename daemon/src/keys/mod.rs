@@ -13,11 +13,11 @@ use std::{
 
 use ca2ad_ledger::{checkpoint::Checkpoint, event::Custody};
 use ca2ad_profile::{
-    crypto::{PublicKey, SecretKey, SigningKey},
+    crypto::{Digest, PublicKey, SecretKey, SigningKey},
     extension::identity::LogId,
 };
-pub use state_key::StateKeySource;
-use wrapped::{AgentSecrets, KeptKey, Secret, Secrets};
+pub use state_key::{OnChange, StateKeySource};
+use wrapped::{AgentSecrets, KeptKey, Secret, Secrets, UnwrapError};
 
 use crate::{
     failure::{Failure, Reason, Result, require},
@@ -37,37 +37,45 @@ pub struct Keyring {
     log_id: LogId,
     source: StateKeySource,
     state_key: Option<SecretKey>,
+    /// Nobody outside the guest can read its memory or change its code.
+    guest_is_closed: bool,
     secrets: Secrets,
 }
 
 impl Keyring {
     /// Opens the folder's key file. If there is none, the ring is empty and names `log_id`.
-    pub fn open(folder: &Path, source: &StateKeySource, log_id: LogId) -> Result<Self> {
-        let empty = Self {
-            folder: folder.to_owned(),
-            log_id,
-            source: source.clone(),
-            state_key: source.read()?,
-            secrets: Secrets::default(),
-        };
-        Ok(empty.read(FILE)?.unwrap_or(empty))
+    pub fn open(folder: &Path, source: &StateKeySource, state_key: Option<SecretKey>, log_id: LogId) -> Result<Self> {
+        let (folder, source) = (folder.to_owned(), source.clone());
+        let mut empty = Self { folder, log_id, source, state_key, guest_is_closed: false, secrets: Secrets::default() };
+        let Some(bytes) = empty.read(FILE)? else { return Ok(empty) };
+        match empty.unwrap(&bytes) {
+            Err(UnwrapError::WrongKey) if empty.source == (StateKeySource::SevSnp { on_change: OnChange::Rotate }) => {
+                // The old image can still open it, so it stays. The file itself is replaced by the next save.
+                let kept = empty.folder.join(format!("{FILE}.{}.old", hex::encode(&Digest::of(&bytes).0[..8])));
+                files::write_private(&kept, &bytes).map_err(|cause| empty.unwritable(&cause))?;
+                tracing::warn!(?kept, "the derived state key has changed, so every agent gets a new identity");
+                // With a MAC key and no anchor, the store takes the log as it is and says that nothing vouches for it.
+                empty.add_mac_key();
+                Ok(empty)
+            }
+            opened => opened.map_err(|cause| empty.fault(FILE, &cause)),
+        }
     }
 
-    fn read(&self, name: &str) -> Result<Option<Self>> {
-        let path = self.folder.join(name);
-        let fault = |cause: &dyn std::fmt::Display| {
-            Reason::Config.because(format_args!("the key file {}: {cause}", path.display()))
-        };
-        let bytes = match files::read(&path, MAX_FILE_BYTES) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(|cause| fault(&cause))?,
-        };
-        let state_key = self
-            .state_key
-            .as_ref()
-            .ok_or_else(|| fault(&"it needs its state key, and the config's source is \"none\""))?;
-        let (log_id, secrets) = wrapped::unwrap(&bytes, state_key).map_err(|cause| fault(&cause))?;
-        Ok(Some(Self { log_id, secrets, ..self.clone() }))
+    fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        match files::read(&self.folder.join(name), MAX_FILE_BYTES) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).map_err(|cause| self.fault(name, &cause)),
+        }
+    }
+
+    fn unwrap(&self, bytes: &[u8]) -> std::result::Result<Self, UnwrapError> {
+        let (log_id, secrets) = wrapped::unwrap(bytes, self.state_key.as_ref().ok_or(UnwrapError::NoKey)?)?;
+        Ok(Self { log_id, secrets, ..self.clone() })
+    }
+
+    fn fault(&self, name: &str, cause: &dyn std::fmt::Display) -> Failure {
+        Reason::Config.because(format_args!("the key file {}: {cause}", self.folder.join(name).display()))
     }
 
     /// Refuses a file from before a recorded rotation, unless a crash left its successor staged.
@@ -78,7 +86,8 @@ impl Keyring {
             ring.secrets.agents.iter().find(|(_, secrets)| is_retired(secrets)).map(|(name, _)| name.clone())
         };
         let Some(agent) = stale(&self) else { return Ok(self) };
-        let staged = self.read(STAGED_FILE)?.filter(|staged| staged.log_id == self.log_id && stale(staged).is_none());
+        let staged = self.read(STAGED_FILE)?.and_then(|bytes| self.unwrap(&bytes).ok());
+        let staged = staged.filter(|staged| staged.log_id == self.log_id && stale(staged).is_none());
         let staged = staged.ok_or_else(|| {
             Reason::Config.because(format_args!(
                 "the key file {} is older than the ledger: it holds a key of agent {agent} that was rotated; restore the newer file",
@@ -106,9 +115,24 @@ impl Keyring {
         self.secrets.ledger_mac_keys.iter().map(|key| key.0.clone()).collect()
     }
 
+    /// Decides the custody of keys that are made from here on.
+    pub fn set_guest_closed(&mut self, closed: bool) {
+        self.guest_is_closed = closed;
+    }
+
+    /// For a guest whose measurement does not cover its code: there, anyone's code derives the same key.
+    pub fn expose_private_keys(&mut self) {
+        let private = self.secrets.agents.values_mut().filter(|agent| agent.identity.custody == Custody::Private);
+        private.for_each(|agent| agent.identity.custody = Custody::OperatorVisible);
+    }
+
     /// The agent's identity key, which is made if it has none.
     pub fn identity(&mut self, agent: &str) -> (SigningKey, Custody) {
-        let custody = if self.state_key.is_some() { Custody::OperatorVisible } else { Custody::Memory };
+        let custody = match self.source {
+            StateKeySource::None {} => Custody::Memory,
+            StateKeySource::SevSnp { .. } if self.guest_is_closed => Custody::Private,
+            _ => Custody::OperatorVisible,
+        };
         let new = || AgentSecrets { identity: KeptKey { seed: Secret(SecretKey::generate()), custody } };
         let kept = &self.secrets.agents.entry(agent.to_owned()).or_insert_with(new).identity;
         (SigningKey::from_seed(&kept.seed.0), kept.custody)
@@ -133,10 +157,17 @@ impl Keyring {
         self.secrets.ledger_mac_keys.truncate(1);
     }
 
-    pub fn change_state_key(&mut self, source: &StateKeySource) -> Result<()> {
-        (self.source, self.state_key) = (source.clone(), source.read()?);
-        require!(self.state_key.is_some(), Config, "a re-key needs a state key, and the config's source is \"none\"");
-        self.secrets.agents.values_mut().for_each(|agent| agent.identity.custody = Custody::OperatorVisible);
+    /// Forgets each identity that no operator could have seen, if one could see it under the new key.
+    pub fn change_state_key(&mut self, source: &StateKeySource, state_key: Option<SecretKey>) -> Result<()> {
+        require!(state_key.is_some(), Config, "a re-key needs a state key, and the config's source is \"none\"");
+        (self.source, self.state_key) = (source.clone(), state_key);
+        let is_derived = matches!(source, StateKeySource::SevSnp { .. });
+        self.secrets.agents.retain(|_, agent| {
+            let custody = &mut agent.identity.custody;
+            let is_unseen = *custody == Custody::Private || (*custody == Custody::Memory && self.guest_is_closed);
+            *custody = if is_unseen { Custody::Private } else { Custody::OperatorVisible };
+            is_derived || !is_unseen
+        });
         Ok(())
     }
 

@@ -20,8 +20,25 @@ use crate::{
 #[serde(tag = "source", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum StateKeySource {
     None {},
-    File { path: PathBuf },
-    Credential { name: String },
+    File {
+        path: PathBuf,
+    },
+    Credential {
+        name: String,
+    },
+    SevSnp {
+        #[serde(default)]
+        on_change: OnChange,
+    },
+}
+
+/// What a start does when a new image, chip or TCB derives a key that does not open the key file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnChange {
+    #[default]
+    Stop,
+    Rotate,
 }
 
 impl StateKeySource {
@@ -37,12 +54,22 @@ impl StateKeySource {
             Self::None {} => StateKeyKind::None,
             Self::File { .. } => StateKeyKind::File,
             Self::Credential { .. } => StateKeyKind::Credential,
+            Self::SevSnp { .. } => StateKeyKind::SevSnp,
         }
     }
 
-    pub fn read(&self) -> Result<Option<SecretKey>> {
+    /// Says what is wrong with a key file, without keeping the key.
+    pub fn check_file(&self) -> Result<()> {
+        match self {
+            Self::File { path } => read_named_key(path).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn read(&self, derive: impl FnOnce() -> Result<SecretKey>) -> Result<Option<SecretKey>> {
         let path = match self {
             Self::None {} => return Ok(None),
+            Self::SevSnp { .. } => return derive().map(Some),
             Self::File { path } => path.clone(),
             Self::Credential { name } => {
                 require!(
@@ -57,10 +84,12 @@ impl StateKeySource {
                 Path::new(&folder).join(name)
             }
         };
-        read_key(&path)
-            .map(Some)
-            .map_err(|fault| Reason::Config.because(format_args!("the state key {}: {fault}", path.display())))
+        read_named_key(&path).map(Some)
     }
+}
+
+fn read_named_key(path: &Path) -> Result<SecretKey> {
+    read_key(path).map_err(|fault| Reason::Config.because(format_args!("the state key {}: {fault}", path.display())))
 }
 
 fn read_key(path: &Path) -> Result<SecretKey> {

@@ -10,13 +10,13 @@ const PLANNER: &str = "a09aa5f47a6759802ff955f8dc2d2a14a5c99d23be97f864127ff9383
 
 fn folder_with(key_file: &[u8]) -> TempDir {
     let folder = TempDir::new().unwrap();
-    files::write_private(&folder.path().join("state.key"), "11".repeat(32).as_bytes()).unwrap();
     fs::write(folder.path().join(FILE), key_file).unwrap();
     folder
 }
 
 fn open(folder: &TempDir) -> Result<Keyring> {
-    Keyring::open(folder.path(), &StateKeySource::File { path: folder.path().join("state.key") }, LogId([0; 16]))
+    let source = StateKeySource::File { path: "state.key".into() };
+    Keyring::open(folder.path(), &source, SecretKey::from_slice(&[0x11; 32]), LogId([0; 16]))
 }
 
 #[test]

@@ -65,11 +65,13 @@ struct Header {
 pub(super) enum UnwrapError {
     #[error("it is damaged; restore it from a backup")]
     Damaged,
+    #[error("it needs its state key, and the config's source is \"none\"")]
+    NoKey,
     #[error("a newer release of ca2ad wrote it")]
     Newer,
     #[error(
         "the state key does not open it: either that is the wrong key or the file was changed. \
-         To change keys, start with the old one and run ca2actl rekey"
+         To change keys, start with the old one and run ca2actl rekey. A new image, chip or TCB derives another key"
     )]
     WrongKey,
 }

@@ -7,12 +7,20 @@ use ca2ad_profile::crypto::Digest;
 
 use super::{Agent, Node, agent::public_keys};
 use crate::{
+    attestation::derived_key,
     config::{Config, Verb},
-    failure::{Result, require},
+    failure::{Reason, Result, require},
 };
 
 /// Proof that the operator is asking.
 pub struct Admin<'a>(&'a Node);
+
+pub struct Rekeyed {
+    pub state_key: StateKeyKind,
+    /// The agents that got a new identity.
+    pub rotated: Vec<String>,
+    pub index: u64,
+}
 
 impl Node {
     pub fn admin(&self, uid: u32) -> Result<Admin<'_>> {
@@ -66,12 +74,30 @@ impl Admin<'_> {
         Ok((config_digest, true))
     }
 
-    /// Returns the kind of the new state key and the entry's index.
-    pub fn rekey(&self) -> Result<(StateKeyKind, u64)> {
+    pub fn rekey(&self) -> Result<Rekeyed> {
         let node = self.0;
         let mut keyring = node.keyring.lock();
+        let source = Config::load(&node.config().path)?.state_key;
+        let (own, mut agents) = {
+            let live = node.live.read();
+            (live.stature.evidence.clone(), live.agents.clone())
+        };
+        let derive = || {
+            let own = own.ok_or_else(|| Reason::Config.because("a change of [attestation] needs a restart"))?;
+            derived_key::state_key(node.derive, &own)
+        };
         let mut next = keyring.clone();
-        next.change_state_key(&Config::load(&node.config().path)?.state_key)?;
+        next.change_state_key(&source, source.read(derive)?)?;
+        let mut rotations = Vec::new();
+        for (name, agent) in &mut agents {
+            let ((identity, custody), previous_identity) = (next.identity(name), agent.public_keys().identity);
+            if identity.public() == previous_identity {
+                Arc::make_mut(agent).custody = custody;
+            } else {
+                *agent = Arc::new(Agent::new(name, agent.config.clone(), &mut next, Some(agent)));
+                rotations.push((name.clone(), event::Rotation { previous_identity, keys: agent.public_keys() }));
+            }
+        }
         // Whoever held the old state key knows the ledger's MAC key, so that changes too.
         let mac_key = next.add_mac_key();
         next.save()?;
@@ -81,9 +107,10 @@ impl Admin<'_> {
         let state_key = keyring.source().kind();
         let commit = {
             let mut live = node.live.write();
-            live.state_key = state_key;
-            for (name, agent) in &mut live.agents {
-                Arc::make_mut(agent).custody = keyring.identity(name).1;
+            (live.state_key, live.agents) = (state_key, agents);
+            live.drop_chains_of_past_keys();
+            for (name, rotation) in &rotations {
+                node.submit(Some(name), Vec::new(), vec![Event::Rotation(rotation.clone())])?.wait()?;
             }
             node.submit(
                 None,
@@ -95,7 +122,7 @@ impl Admin<'_> {
         keyring.anchor_at(&recorded.checkpoint);
         keyring.save()?;
         tracing::info!("the keys are wrapped under a new state key");
-        Ok((state_key, recorded.index))
+        Ok(Rekeyed { state_key, rotated: rotations.into_iter().map(|(name, _)| name).collect(), index: recorded.index })
     }
 
     /// Returns the entry and its index.

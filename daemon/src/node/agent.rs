@@ -13,7 +13,6 @@ use ca2ad_profile::{
     challenge::Challenges,
     crypto::{ChannelSecret, Digest, SecretKey, SigningKey},
     extension::identity::{NodeIdentity, Run},
-    offer::Offer,
     sealed::OpenedBoxes,
     trace::{self, Draft, Facts},
 };
@@ -23,7 +22,9 @@ use super::{
     Access,
     appraisal::{Handshake, Peer},
     callee::Admission,
+    callers::{AppraisedCallers, KnownCallers},
     outcome::OpenCall,
+    session::Sessions,
 };
 use crate::{
     config::{AgentConfig, Config},
@@ -31,7 +32,7 @@ use crate::{
     keys::Keyring,
 };
 
-/// A reload or a rotation makes a new one, which ends its handshakes and appraised peers.
+/// A reload, a rotation or new collateral makes a new one, which ends its handshakes and appraisals.
 #[derive(Clone)]
 pub struct Agent {
     pub name: String,
@@ -41,6 +42,8 @@ pub struct Agent {
     trace_subject: String,
     pub(super) handshakes: Arc<Handles<Handshake>>,
     pub(super) peers: Arc<Handles<Peer>>,
+    pub(super) sessions: Arc<Sessions>,
+    pub(super) appraised_callers: Arc<AppraisedCallers>,
     pub(super) tasks: Arc<Tasks>,
 }
 
@@ -58,6 +61,7 @@ pub(super) struct Keys {
 pub(super) struct Tasks {
     pub admissions: Arc<Handles<Admission>>,
     pub calls: Arc<Handles<OpenCall>>,
+    pub known_callers: KnownCallers,
     pub unrecorded_refusals: Mutex<BTreeMap<&'static str, u64>>,
 }
 
@@ -90,6 +94,7 @@ impl Agent {
             Arc::new(Tasks {
                 admissions: Handles::new("admission"),
                 calls: Handles::new("call"),
+                known_callers: KnownCallers::default(),
                 unrecorded_refusals: Mutex::default(),
             })
         };
@@ -101,6 +106,8 @@ impl Agent {
             keys,
             handshakes: Handles::new("handshake"),
             peers: Handles::new("peer"),
+            sessions: Arc::default(),
+            appraised_callers: Arc::default(),
             tasks: previous.map_or_else(new_tasks, |previous| previous.tasks.clone()),
         }
     }
@@ -129,6 +136,7 @@ impl Agent {
     pub(super) fn sweep_handles(&self) {
         self.handshakes.sweep();
         self.peers.sweep();
+        self.appraised_callers.sweep();
         self.tasks.admissions.sweep();
         self.tasks.calls.sweep();
     }
@@ -139,18 +147,20 @@ pub(super) fn public_keys(agents: &BTreeMap<String, Arc<Agent>>) -> BTreeMap<Str
 }
 
 impl Access<'_> {
-    pub(super) fn sign_offer(&self, offer: Offer) -> Offer {
-        let key = &self.agent.keys.identity;
-        let config_digest = self.live.config.digest;
-        NodeIdentity { identity: key.public(), run: self.node.run, config_digest, receipts: self.agent.config.receipts }
-            .sign(offer, key)
+    pub(super) fn node_identity(&self) -> NodeIdentity {
+        NodeIdentity {
+            identity: self.agent.keys.identity.public(),
+            run: self.node.run,
+            config_digest: self.live.config.digest,
+            receipts: self.agent.config.receipts,
+        }
     }
 
     pub(super) fn draft_trace<'a>(&'a self, facts: &'a Facts) -> Draft<'a> {
         Draft {
             issued_at: self.node.clock.now(),
             subject: &self.agent.trace_subject,
-            runtime: self.node.attestation.runtime(),
+            runtime: self.live.stature.runtime(self.agent.custody),
             policy: self.agent.config.policy.digest(),
             facts,
         }

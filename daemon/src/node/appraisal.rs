@@ -1,18 +1,22 @@
 //! A caller's handshake, and what it demands of the offer that answers it (P-6).
 
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use ca2ad_ledger::event::{self, AppraisedOffer, Event};
 use ca2ad_profile::{
     Code,
-    crypto::{ChannelSecret, Digest, random_id},
-    extension,
+    crypto::{ChannelSecret, Digest, random, random_id},
+    extension::{self, resumption::Greeting},
     offer::{Appraised, Expected, Offer, Role},
     text::quoted,
 };
 
-use super::Access;
+use super::{
+    Access,
+    session::{Plan, Session},
+};
 use crate::{
+    attestation::{Backing, Judge, Judged},
     config::PeerConfig,
     failure::{Reason, Result},
 };
@@ -20,6 +24,7 @@ use crate::{
 pub(super) struct Handshake {
     peer_name: String,
     nonce: String,
+    plan: Plan,
 }
 
 /// What a peer's handle stands for.
@@ -28,51 +33,137 @@ pub(super) struct Peer {
     pub appraised: Appraised,
     /// The leaf hash of the appraisal's entry.
     pub entry: Digest,
-    /// The key that our own offers attest, if the config asks for mutual attestation.
-    pub own_key: Option<ChannelSecret>,
+    pub session: Arc<Session>,
     pub offer_challenge_used: AtomicBool,
 }
 
-impl Access<'_> {
-    /// Returns the handle and the nonce.
-    pub fn start_handshake(&self, peer_name: &str) -> Result<(String, String)> {
-        self.peer_config(peer_name)?;
-        let (limits, nonce) = (self.limits(), random_id());
-        let handshake = Handshake { peer_name: peer_name.to_owned(), nonce: nonce.clone() };
-        Ok((self.agent.handshakes.reserve(limits.handles)?.fill(handshake, limits.challenge_lifetime.0), nonce))
+/// An appraisal that is on disk.
+pub struct AppraisedPeer {
+    pub handle: String,
+    pub appraised: Appraised,
+    /// The config named the key that signed the offer.
+    pub pinned: bool,
+    pub resumed: bool,
+}
+
+impl<'a> Access<'a> {
+    /// The future gives the handle and the nonce.
+    pub fn start_handshake(&self, peer_name: String) -> Result<impl Future<Output = (String, String)> + use<'a>> {
+        let config = self.peer_config(&peer_name)?;
+        let needs_reports = config.evidence_policy.is_some() || (config.mutual && self.node.guest.is_some());
+        let (clock, agent, limits) = (&self.node.clock, self.agent.clone(), self.limits());
+        let slot = agent.handshakes.reserve(limits.handles)?;
+        Ok(async move {
+            let (plan, nonce) = if needs_reports {
+                let plan = agent.sessions.plan(&peer_name, clock.now()).await;
+                let session = plan.resumes.as_deref();
+                let greeting = Greeting {
+                    random: random(),
+                    time_ms: clock.now_ms(),
+                    caller: agent.keys.identity.public(),
+                    resumes: session.and_then(|session| session.node),
+                    renews: session.is_some() && plan.wants_evidence,
+                    caller_channel_key: session.and_then(|session| session.own_key.as_ref()).map(ChannelSecret::public),
+                };
+                (plan, greeting.to_nonce(&agent.keys.identity))
+            } else {
+                (Plan::default(), random_id())
+            };
+            (slot.fill(Handshake { peer_name, nonce: nonce.clone(), plan }, limits.challenge_lifetime.0), nonce)
+        })
     }
 
-    /// Once the appraisal is on disk, the future gives its handle and whether the config pinned the peer.
     pub fn appraise(
         &self,
         handshake: &str,
         offer: &[u8],
-    ) -> Result<impl Future<Output = Result<(String, Appraised, bool)>> + use<>> {
-        let limits = self.limits();
-        let slot = self.agent.peers.reserve(limits.handles)?;
-        let handshake = self.agent.handshakes.take(handshake)?;
+    ) -> Result<impl Future<Output = Result<AppraisedPeer>> + use<>> {
+        let (agent, limits) = (self.agent.clone(), self.limits());
+        let slot = agent.peers.reserve(limits.handles)?;
+        let handshake = agent.handshakes.take(handshake)?;
         let (name, config) = (handshake.peer_name.clone(), self.peer_config(&handshake.peer_name)?);
-        let verifier = self.node.attestation.verifier();
-        let expected = Expected { role: Role::Callee, nonce: &handshake.nonce, at_least: config.assurance, verifier };
-        let appraised = Offer::from_bytes(offer)
-            .and_then(|offer| offer.appraise(&expected))
-            .and_then(|appraised| check_demands(&appraised, config).map(|()| appraised))
-            .map_err(|error| error.context(format_args!("peer {name}")))?;
+        let (appraised, judged) = self.judge_offer(&handshake, config, offer).map_err(|error| {
+            if handshake.plan.wants_evidence {
+                agent.sessions.settle(&name, None);
+            }
+            error.context(format_args!("peer {name}"))
+        })?;
 
-        let (pinned, own_key) = (config.identity.is_some(), config.mutual.then(ChannelSecret::generate));
-        let appraisal = event::Appraisal { peer_name: name.clone(), pinned, appraised: appraised_offer(&appraised) };
-        let commit = self.submit_after_use(Vec::new(), vec![Event::Appraisal(appraisal)])?;
+        let node = appraised.identity().map(|node| node.digest(appraised.channel_key()));
+        let resumed = judged.as_ref().is_some_and(Judged::resumed);
+        // A software peer's offer is whole every time, so only our own key has anything to resume.
+        let goes_on = resumed || (judged.is_none() && !handshake.plan.wants_evidence);
+        let continued = handshake
+            .plan
+            .resumes
+            .clone()
+            .filter(|session| goes_on && session.node == node && session.backing.is_some() == resumed);
+        let (backing, documents) = judged.map(|judged| (judged.backing, judged.documents)).unzip();
+        let pinned = config.identity.is_some();
+        let appraisal = event::Appraisal {
+            peer_name: name.clone(),
+            pinned,
+            appraised: appraised_offer(&appraised, backing.as_deref()),
+        };
+        let commit = self.submit_after_use(documents.unwrap_or_default(), vec![Event::Appraisal(appraisal)])?;
+
+        let is_new = continued.is_none();
+        let new = || {
+            Arc::new(Session::new(node, backing, config.mutual, limits.resumption_lifetime.0, self.node.clock.now()))
+        };
+        let session = continued.unwrap_or_else(new);
         Ok(async move {
             let entry = commit.durable().await?.hash;
+            session.hear(appraised.retention().map(|retention| {
+                // What remains is said of the key in the greeting, and a new session has another.
+                if is_new { extension::resumption::Retention { remaining: 0, ..retention } } else { retention }
+            }));
+            if is_new {
+                agent.sessions.settle(&name, Some(session.clone()));
+            }
+            let lifetime = limits.peer_lifetime.0;
+            let lifetime = if session.backing.is_some() { lifetime.min(session.remaining()) } else { lifetime };
             let peer = Peer {
                 name,
                 appraised: appraised.clone(),
                 entry,
-                own_key,
+                session,
                 offer_challenge_used: AtomicBool::new(false),
             };
-            Ok((slot.fill(peer, limits.peer_lifetime.0), appraised, pinned))
+            Ok(AppraisedPeer { handle: slot.fill(peer, lifetime), appraised, pinned, resumed })
         })
+    }
+
+    fn judge_offer(
+        &self,
+        handshake: &Handshake,
+        config: &PeerConfig,
+        offer: &[u8],
+    ) -> ca2ad_profile::Result<(Appraised, Option<Judged>)> {
+        let kept = |offer: &Offer| {
+            let node = offer.signer()?.digest(offer.channel_key);
+            let is_kept = |session: &&Arc<Session>| session.node == Some(node) && !session.remaining().is_zero();
+            handshake.plan.resumes.as_ref().filter(is_kept)?.backing.clone()
+        };
+        let judge = Judge::new(
+            ("evidence_policy", config.evidence_policy.as_ref().map(|policy| &policy.rules)),
+            &self.live.collateral,
+            self.node.clock.now(),
+            &kept,
+        );
+        let expected =
+            Expected { role: Role::Callee, nonce: &handshake.nonce, at_least: config.assurance, verifier: &judge };
+        let appraised = Offer::from_bytes(offer)?.appraise(&expected)?;
+        check_demands(&appraised, config)?;
+        Ok((appraised.without_evidence(), judge.into_judged()))
+    }
+
+    /// An appraised peer, unless the wall clock has jumped past what its appraisal rests on.
+    pub(super) fn peer(&self, handle: &str) -> Result<Arc<Peer>> {
+        let peer = self.agent.peers.get(handle)?;
+        let is_valid = peer.session.backing.as_ref().is_none_or(|backing| self.node.clock.now() <= backing.valid_until);
+        crate::failure::require!(is_valid, UnknownHandle, "the collateral behind the peer's appraisal has expired");
+        Ok(peer)
     }
 
     pub(super) fn peer_config(&self, name: &str) -> Result<&PeerConfig> {
@@ -106,6 +197,10 @@ fn check_demands(appraised: &Appraised, config: &PeerConfig) -> ca2ad_profile::R
     Ok(())
 }
 
-pub(super) fn appraised_offer(appraised: &Appraised) -> AppraisedOffer {
-    AppraisedOffer { assurance: appraised.assurance(), offer: appraised.offer().to_value() }
+pub(super) fn appraised_offer(appraised: &Appraised, backing: Option<&Backing>) -> AppraisedOffer {
+    AppraisedOffer {
+        assurance: appraised.assurance(),
+        offer: appraised.offer().to_value_without_evidence(),
+        evidence: backing.map(|backing| backing.evidence.clone()),
+    }
 }

@@ -15,7 +15,7 @@ use super::{Access, Client, Live, Node, callee::Admission};
 use crate::{
     config::Verb,
     failure::{Failure, Reason, Result, require},
-    store::Commit,
+    store::{Commit, Document},
 };
 
 const MAX_INSTALLED_CHAINS: usize = 256;
@@ -97,7 +97,7 @@ impl Access<'_> {
         let admission = admission.map(|handle| self.agent.tasks.admissions.get(handle)).transpose()?;
         let parent = self.choose_chain(authority, admission.as_deref(), &terms.scope)?;
         let (chain, event) = self.sign_child(&parent, terms)?;
-        Ok((chain, self.submit(vec![Chain::clone(&parent)], vec![event])?))
+        Ok((chain, self.submit(vec![Document::from(&*parent)], vec![event])?))
     }
 
     /// Holds a delegation to the config's bounds. A `lifetime` of 0 is the longest allowed.

@@ -1,6 +1,6 @@
-//! Offers, admissions and their replies.
+//! Admissions and their replies.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use ca2ad_ledger::event::{self, Event};
 use ca2ad_profile::{
@@ -11,7 +11,6 @@ use ca2ad_profile::{
     inbound::{self, Callee, Decision, Denial, Hop},
     json, limits,
     message::Binding,
-    offer::{Offer, Role},
     outbound::Lineage,
     verdict::{Responder, Verdict},
 };
@@ -19,9 +18,11 @@ use parking_lot::Mutex;
 
 use super::{Access, Agent, appraisal::appraised_offer, provenance::signed_trace};
 use crate::{
+    attestation::{Backing, Judge, Judged},
+    config::Limits,
     failure::{Reason, Result, require},
     handles::Slot,
-    store::{Commit, Committed},
+    store::{Commit, Committed, Document},
 };
 
 /// What an admission's handle stands for.
@@ -75,31 +76,22 @@ pub struct Unrecorded {
     responder: Responder,
     commit: Option<Commit>,
     slot: Slot<Admission>,
-    lifetime: Duration,
+    limits: Limits,
+    /// The caller's evidence, if it was new and may be resumed.
+    to_keep: Option<Arc<Backing>>,
     agent: Arc<Agent>,
     run: extension::identity::Run,
 }
 
 impl Access<'_> {
-    pub fn offer(&self, nonce: &str) -> Result<Offer> {
-        require!(
-            (1..=limits::NONCE_CHARS).contains(&nonce.chars().take(limits::NONCE_CHARS + 1).count()),
-            InvalidArgument,
-            "the nonce must be 1 to {} characters",
-            limits::NONCE_CHARS
-        );
-        let offer = self.node.attestation.offer(self.agent.keys.channel.public(), nonce, Role::Callee);
-        Ok(self.sign_offer(Offer { challenge: Some(self.issue_challenge()), ..offer }))
-    }
-
-    pub fn issue_challenge(&self) -> String {
-        self.agent.keys.challenges.issue(self.node.clock.challenge_expiry(self.limits().challenge_lifetime.0))
-    }
-
     pub fn admit(&self, binding: Binding, message: &[u8]) -> Result<Unrecorded> {
         let (agent, keys) = (&self.agent, &self.agent.keys);
         // First, so that a refusal for want of room leaves the challenge unspent.
         let slot = agent.tasks.admissions.reserve(self.limits().handles)?;
+        let kept = |offer: &_| self.kept_appraisal(offer);
+        let policy =
+            ("caller_evidence_policy", agent.config.caller_evidence_policy.as_ref().map(|policy| &policy.rules));
+        let judge = Judge::new(policy, &self.live.collateral, self.node.clock.now(), &kept);
         let callee = Callee {
             identity: keys.identity.public(),
             channel: &keys.channel,
@@ -110,9 +102,11 @@ impl Access<'_> {
             policy: &agent.config.policy,
             require_attestation: agent.config.require_caller_attestation,
             require_extension: agent.config.require_extension,
-            verifier: self.node.attestation.verifier(),
+            verifier: &judge,
         };
         let (decision, responder) = callee.decide(message, binding);
+        let judged = judge.into_judged();
+        let to_keep = judged.as_ref().filter(|judged| !judged.resumed()).map(|judged| judged.backing.clone());
         let commit = match &decision {
             Decision::Plain => None,
             Decision::Rejected(error) => {
@@ -120,21 +114,32 @@ impl Access<'_> {
                 tracing::debug!(agent = agent.name, code = error.code.name(), cause = %error, "refused an unproven request");
                 None
             }
-            Decision::Denied(denial) => Some(self.record(&denial.hop, Some(denial.error.code))?),
-            Decision::Admitted(admitted) => Some(self.record(&admitted.hop, None)?),
+            Decision::Denied(denial) => Some(self.record(&denial.hop, judged, Some(denial.error.code))?),
+            Decision::Admitted(admitted) => {
+                if self.node.guest.is_some() {
+                    agent.tasks.known_callers.add(admitted.hop.proof.body.subject);
+                }
+                Some(self.record(&admitted.hop, judged, None)?)
+            }
         };
         Ok(Unrecorded {
             decision,
             responder,
             commit,
             slot,
-            lifetime: self.limits().task_lifetime.0,
+            limits: self.limits(),
+            to_keep,
             agent: agent.clone(),
             run: self.node.run,
         })
     }
 
-    fn record(&self, hop: &Hop, refusal: Option<Code>) -> Result<Commit> {
+    fn record(&self, hop: &Hop, judged: Option<Judged>, refusal: Option<Code>) -> Result<Commit> {
+        // Good evidence counts for nothing if its sender did not prove that it holds the key.
+        let (backing, evidence) =
+            judged.filter(|_| hop.caller.is_some()).map(|judged| (judged.backing, judged.documents)).unzip();
+        let mut documents = evidence.unwrap_or_default();
+        documents.push(Document::from(&*hop.chain));
         let decision = Box::new(event::Decision {
             hop: event::Hop {
                 call_id: hop.call_id,
@@ -147,11 +152,11 @@ impl Access<'_> {
             link: hop.record.clone().into(),
             policy_digest: self.agent.config.policy.digest(),
             effective_scope: hop.effective_scope.clone(),
-            caller: hop.caller.as_ref().map(appraised_offer),
+            caller: hop.caller.as_ref().map(|caller| appraised_offer(caller, backing.as_deref())),
             code: refusal.map(|code| code.name().to_owned()),
         });
         let event = if refusal.is_some() { Event::Refusal(decision) } else { Event::Admission(decision) };
-        self.submit_after_use(vec![Chain::clone(&hop.chain)], vec![event])
+        self.submit_after_use(documents, vec![event])
     }
 
     pub fn reply(&self, handle: &str, plaintext: &[u8], release: bool) -> Result<Response> {
@@ -193,6 +198,7 @@ impl Unrecorded {
 
     fn denied(self, denial: Box<Denial>, entry: Committed) -> Ruling {
         let (Denial { hop, error }, index) = (&*denial, entry.index);
+        self.keep_appraisal(hop);
         tracing::info!(agent = self.agent.name, call = %hop.call_id, code = error.code.name(), cause = %error, "refused a call");
         let verdict = Verdict::refused(error, Some(&hop.record)).with_receipt(self.receipt(hop, entry));
         Ruling::Denied { response: respond(&self.responder, &verdict), denial, index }
@@ -201,6 +207,7 @@ impl Unrecorded {
     fn admitted(self, admitted: inbound::Admitted, entry: Committed) -> Ruling {
         let inbound::Admitted { hop, payload, has_unauthenticated_parts, onward, reply, .. } = admitted;
         let (index, link, onward) = (entry.index, hop.record.hash(), onward.as_deref().cloned());
+        self.keep_appraisal(&hop);
         tracing::debug!(agent = self.agent.name, call = %hop.call_id, "admitted a call");
         let verdict = Verdict::accepted(&hop).with_receipt(self.receipt(&hop, entry));
         let response = respond(&self.responder, &verdict);
@@ -211,8 +218,10 @@ impl Unrecorded {
         });
         let can_seal_reply = reply.is_some();
         let lineage = Lineage { link, trace: hop.trace.as_ref().map(|record| record.hash()) };
-        let handle =
-            self.slot.fill(Admission { call_id: hop.call_id, lineage, onward: onward.clone(), reply }, self.lifetime);
+        let handle = self.slot.fill(
+            Admission { call_id: hop.call_id, lineage, onward: onward.clone(), reply },
+            self.limits.task_lifetime.0,
+        );
         Ruling::Admitted(Box::new(Admitted {
             handle,
             hop,
@@ -223,6 +232,14 @@ impl Unrecorded {
             index,
             response,
         }))
+    }
+
+    /// Only now, because the entries of calls that resume will name the documents of this one.
+    fn keep_appraisal(&self, hop: &Hop) {
+        if let Some((backing, caller)) = self.to_keep.clone().zip(hop.caller.as_ref()).filter(|_| hop.uses_extension) {
+            let lifetime = self.limits.resumption_lifetime.0;
+            self.agent.appraised_callers.keep(caller.channel_key(), Chain::clone(&hop.chain), backing, lifetime);
+        }
     }
 
     fn receipt(&self, hop: &Hop, entry: Committed) -> Option<serde_json::Value> {

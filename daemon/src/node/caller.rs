@@ -1,6 +1,9 @@
 //! Preparing a call to an appraised peer.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use ca2ad_ledger::event::{self, Event};
 use ca2ad_profile::{
@@ -8,9 +11,9 @@ use ca2ad_profile::{
     chain::Chain,
     credential::{Scope, Terms},
     crypto::Digest,
-    extension, json,
+    extension, json, limits,
     message::Binding,
-    offer::Role,
+    offer::{Offer, Role},
     outbound::{Call, Prepared},
     trace::{Facts, TraceRecord},
 };
@@ -20,6 +23,8 @@ use super::{Access, Authority, appraisal::Peer, outcome::OpenCall, provenance::s
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
+    store::Document,
+    tsm::Lane,
 };
 
 pub struct CallRequest {
@@ -31,8 +36,6 @@ pub struct CallRequest {
     pub authority: Authority,
     pub onward: Option<Onward>,
     pub admission: Option<String>,
-    /// `None` answers the challenge in the peer's offer.
-    pub challenge: Option<String>,
     pub record_id: String,
     pub message: Value,
     pub release_peer: bool,
@@ -53,22 +56,67 @@ pub struct Outgoing {
     pub index: u64,
 }
 
-impl Access<'_> {
-    pub fn prepare(&self, request: CallRequest) -> Result<impl Future<Output = Result<Outgoing>> + use<>> {
+/// What a call answers, and the caller's own offer if the peer is to get one.
+pub struct Opening {
+    claim: ChallengeClaim,
+    own_offer: Option<Offer>,
+    /// When the offer's report was asked for, if the callee may keep its appraisal.
+    report: Option<Instant>,
+}
+
+impl<'a> Access<'a> {
+    /// The part of preparing that may wait for a report. No `challenge` means the one in the peer's offer.
+    pub fn open_call(
+        &self,
+        peer: &str,
+        challenge: Option<String>,
+    ) -> Result<impl Future<Output = Result<Opening>> + use<'a>> {
+        let peer = self.peer(peer)?;
+        let claim = ChallengeClaim::new(&peer, challenge)?;
+        let bare = peer
+            .session
+            .own_key
+            .as_ref()
+            .map(|key| self.live.stature.claim(key.public(), &claim.challenge, Role::Caller));
+        let (guest, collateral) = (self.node.guest.as_ref(), self.live.collateral.clone());
+        Ok(async move {
+            let (own_offer, report) = match (bare, guest) {
+                (Some(bare), Some(guest)) => {
+                    let extended = peer.appraised.identity().is_some();
+                    let attest = |offer: Offer| async move {
+                        let evidence = guest.attest(Lane::Own, offer.report_data(None)?)?.await?;
+                        Ok(Offer { evidence: evidence.members(&collateral, extended), ..offer })
+                    };
+                    let (offer, report) = peer.session.own_offer(bare, attest).await?;
+                    (Some(offer), report)
+                }
+                (bare, _) => (bare, None),
+            };
+            Ok(Opening { claim, own_offer, report })
+        })
+    }
+
+    pub fn prepare(
+        &self,
+        request: CallRequest,
+        opening: Opening,
+    ) -> Result<impl Future<Output = Result<Outgoing>> + use<>> {
         let (agent, limits) = (self.agent.clone(), self.limits());
         let slot = agent.tasks.calls.reserve(limits.handles)?;
-        let peer = agent.peers.get(&request.peer)?;
+        let peer = self.peer(&request.peer)?;
         let admission = request.admission.map(|handle| agent.tasks.admissions.get(&handle)).transpose()?;
         let terms = request.onward.map(|onward| self.onward_terms(&peer, onward)).transpose()?;
         let needed = terms.iter().flat_map(|terms| &terms.scope).chain([&request.capability]).cloned().collect();
         let chain = self.choose_chain(request.authority, admission.as_deref(), &needed)?;
         let (onward, delegation) = terms.map(|terms| self.sign_child(&chain, terms)).transpose()?.unzip();
 
-        let claim = ChallengeClaim::new(&peer, request.challenge)?;
-        let own_offer = peer.own_key.as_ref().map(|key| {
-            let offer = self.node.attestation.offer(key.public(), &claim.challenge, Role::Caller);
-            (if peer.appraised.identity().is_some() { self.sign_offer(offer) } else { offer }, key)
-        });
+        let Opening { claim, own_offer, report } = opening;
+        let sign = |offer| match peer.appraised.identity() {
+            Some(_) => self.node_identity().sign(offer, &agent.keys.identity),
+            None => offer,
+        };
+        let own_offer = own_offer.map(sign).zip(peer.session.own_key.as_ref());
+        let facts = Facts { nonce: request.facts.nonce.or_else(|| Some(claim.challenge.clone())), ..request.facts };
         let call = Call {
             peer: &peer.appraised,
             challenge: &claim.challenge,
@@ -82,7 +130,7 @@ impl Access<'_> {
             parent: admission.as_ref().map(|admission| admission.lineage),
             onward: onward.as_ref().map(Chain::leaf),
             own_offer,
-            trace: self.draft_trace(&request.facts),
+            trace: self.draft_trace(&facts),
             log_id: self.node.run.log_id,
         };
         let Prepared { bytes, proof, trace, pending } = call.prepare()?;
@@ -102,13 +150,13 @@ impl Access<'_> {
             continues: admission.map(|admission| admission.call_id),
         };
         let events = delegation.into_iter().chain([Event::Call(Box::new(entry))]).collect();
-        let commit = self.submit(vec![Chain::clone(&chain)], events)?;
+        let commit = self.submit(vec![Document::from(&*chain)], events)?;
         let released_peer = request.release_peer.then_some(request.peer);
         Ok(async move {
             let index = commit.durable().await?.index;
             claim.keep();
             released_peer.inspect(|handle| agent.peers.release(handle));
-            let handle = slot.fill(OpenCall::new(pending), limits.task_lifetime.0);
+            let handle = slot.fill(OpenCall::new(pending, peer.session.clone(), report), limits.task_lifetime.0);
             Ok(Outgoing { handle, bytes, call_id, trace, onward, index })
         })
     }
@@ -133,6 +181,12 @@ struct ChallengeClaim {
 impl ChallengeClaim {
     fn new(peer: &Arc<Peer>, given: Option<String>) -> Result<Self> {
         let offered = &peer.appraised.offer().challenge;
+        require!(
+            given.as_ref().is_none_or(|given| given.len() <= limits::NAME_BYTES),
+            InvalidArgument,
+            "the challenge is over the limit of {} bytes",
+            limits::NAME_BYTES
+        );
         if let Some(challenge) = given.filter(|given| Some(given) != offered.as_ref()) {
             return Ok(Self { challenge, taken_from: None });
         }

@@ -11,10 +11,14 @@ mod appraisal;
 mod authority;
 mod callee;
 mod caller;
+mod callers;
+mod collateral;
+mod offer;
 mod outcome;
 mod payload;
 mod provenance;
 mod revocation;
+mod session;
 mod start;
 mod status;
 mod upkeep;
@@ -25,7 +29,9 @@ use std::{
 };
 
 pub use agent::Agent;
+pub use appraisal::AppraisedPeer;
 pub use authority::{Authority, Subject};
+use ca2ad_evidence::Collateral;
 use ca2ad_ledger::event::Event;
 use ca2ad_profile::{
     chain::{Chain, SignatureCache},
@@ -42,12 +48,12 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    attestation::Attestation,
+    attestation::{Guest, Stature, derived_key::Derive},
     clock::Clock,
     config::{Config, Limits, Verb},
     failure::{Reason, Result, require},
     keys::Keyring,
-    store::{Batch, Commit, Store},
+    store::{Batch, Commit, Document, Store},
 };
 
 pub struct Node {
@@ -57,7 +63,9 @@ pub struct Node {
     pub store: Store,
     clock: Clock,
     run: Run,
-    attestation: Attestation,
+    /// Absent in software mode.
+    pub guest: Option<Guest>,
+    derive: Derive,
     signatures: SignatureCache,
     /// Ticks after each reload, so that open streams check their grants again.
     pub reloads: watch::Sender<()>,
@@ -72,6 +80,8 @@ struct Live {
     /// Kept for agents that the config has dropped, since they may come back.
     holdings: BTreeMap<String, Holdings>,
     revocations: revocation::Revocations,
+    collateral: Arc<Collateral>,
+    stature: Stature,
 }
 
 /// What the ledger says that an agent has.
@@ -117,11 +127,11 @@ impl Node {
     }
 
     /// Call it while holding `live`, so that the entry's place and time fit what it was decided on.
-    fn submit(&self, agent: Option<&str>, chains: Vec<Chain>, events: Vec<Event>) -> Result<Commit> {
+    fn submit(&self, agent: Option<&str>, documents: Vec<Document>, events: Vec<Event>) -> Result<Commit> {
         Ok(self.store.submit(Batch {
             time_ms: self.clock.now_ms(),
             agent: agent.map(str::to_owned),
-            chains,
+            documents,
             events,
         })?)
     }
@@ -169,13 +179,13 @@ impl Access<'_> {
         self.live.holdings(&self.agent.name)
     }
 
-    fn submit(&self, chains: Vec<Chain>, events: Vec<Event>) -> Result<Commit> {
-        self.node.submit(Some(&self.agent.name), chains, events)
+    fn submit(&self, documents: Vec<Document>, events: Vec<Event>) -> Result<Commit> {
+        self.node.submit(Some(&self.agent.name), documents, events)
     }
 
     /// For when a challenge or a handshake is already used up: `OVERLOADED` would invite a retry.
-    fn submit_after_use(&self, chains: Vec<Chain>, events: Vec<Event>) -> Result<Commit> {
-        self.submit(chains, events).map_err(|cause| Reason::LedgerUnavailable.because(cause))
+    fn submit_after_use(&self, documents: Vec<Document>, events: Vec<Event>) -> Result<Commit> {
+        self.submit(documents, events).map_err(|cause| Reason::LedgerUnavailable.because(cause))
     }
 
     /// Frees the handles that this client's verbs could have made.

@@ -1,6 +1,6 @@
 //! Judging the answer to a call, recording it once, and opening a streamed reply.
 
-use std::mem;
+use std::{mem, sync::Arc, time::Instant};
 
 use ca2ad_ledger::{
     event::{self, CallResult, Event},
@@ -9,18 +9,22 @@ use ca2ad_ledger::{
 use ca2ad_profile::{
     Code,
     extension::{identity::NodeIdentity, reply::ReplyOpener},
+    link::CallerAttestation,
     outbound::{Answer, Pending},
 };
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Access, Response};
+use super::{Access, Response, session::Session};
 use crate::failure::{Reason, Result, require};
 
 /// What a call's handle stands for.
 pub(super) struct OpenCall {
     pending: Pending,
     phase: Mutex<Phase>,
+    session: Arc<Session>,
+    /// When the report that the call carried was asked for, if the callee may keep its appraisal.
+    report: Option<Instant>,
 }
 
 enum Phase {
@@ -36,8 +40,18 @@ pub struct Finished {
 }
 
 impl OpenCall {
-    pub fn new(pending: Pending) -> Self {
-        Self { pending, phase: Mutex::new(Phase::AwaitingVerdict) }
+    pub fn new(pending: Pending, session: Arc<Session>, report: Option<Instant>) -> Self {
+        Self { pending, phase: Mutex::new(Phase::AwaitingVerdict), session, report }
+    }
+
+    /// Nobody on the path may cost us a report, so only an authenticated answer counts.
+    fn learn_from(&self, answer: &Answer) {
+        let record = answer.record.as_ref().filter(|_| answer.authenticated);
+        match (record.map(|record| record.caller_attestation), self.report) {
+            (Some(CallerAttestation::Failed), _) => self.session.refute(),
+            (Some(_), Some(asked)) => self.session.confirm(asked),
+            _ => {}
+        }
     }
 }
 
@@ -61,6 +75,7 @@ impl Access<'_> {
         Ok(async move {
             let index = commit.durable().await.inspect_err(|_| *call.phase.lock() = Phase::AwaitingVerdict)?.index;
             let mut answer = answer;
+            answer.iter().for_each(|answer| call.learn_from(answer));
             match answer.as_mut().ok().and_then(|answer| mem::take(&mut answer.chunks)).filter(|_| expect_chunks) {
                 Some(opener) => *call.phase.lock() = Phase::AwaitingChunks(Box::new(opener)),
                 None => calls.release(&handle),

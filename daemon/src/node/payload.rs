@@ -26,7 +26,7 @@ impl Access<'_> {
             Recipient::Own => self.agent.keys.channel.public(),
             Recipient::Unappraised(key) => key,
             Recipient::Peer(handle) => {
-                let peer = self.agent.peers.get(&handle)?;
+                let peer = self.peer(&handle)?;
                 let unable = || {
                     Code::ExtensionRequired
                         .error(format_args!("the peer lacks {}, so it could not open the box", extension::URI))

@@ -49,7 +49,7 @@ impl Node {
     }
 
     /// Returns the record and its entry's index.
-    pub fn append_trace(&self, client: &Client, call_id: Digest, facts: &Facts) -> Result<(TraceRecord, u64)> {
+    pub fn append_trace(&self, client: &Client, call_id: Digest, mut facts: Facts) -> Result<(TraceRecord, u64)> {
         let agent = self.access(client, Verb::Append)?.agent;
         let hop =
             self.find_entry(&agent.name, &["call", "admission"], (Field::CallId, call_id.to_string()), |_| true)?;
@@ -63,8 +63,9 @@ impl Node {
             digest: Some(hop.hash.to_string()),
         };
 
+        facts.nonce.get_or_insert_with(|| call_id.to_string());
         let access = self.access(&Client { uid: client.uid, agent: agent.name.clone() }, Verb::Append)?;
-        let record = access.draft_trace(facts).sign(&access.agent.keys.identity, None, &reference)?;
+        let record = access.draft_trace(&facts).sign(&access.agent.keys.identity, None, &reference)?;
         let commit =
             access.submit(Vec::new(), vec![Event::Trace(event::Trace { call_id, trace: signed_trace(&record) })])?;
         drop(access);

@@ -6,19 +6,21 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use ca2ad_evidence::Item;
 use ca2ad_ledger::{checkpoint::Checkpoint, event::StateKeyKind};
 use ca2ad_profile::{
     Code,
     chain::Chain,
     crypto::Digest,
     extension::{self, identity::Run},
+    inbound::Requirement,
     message,
     offer::Assurance,
 };
 use serde_json::{Value, json};
 
 use super::{Access, Agent, Live, Node};
-use crate::{config::Verb, failure::Result};
+use crate::{attestation::OwnEvidence, config::Verb, failure::Result, tsm::Counts};
 
 pub struct Description {
     pub agent: Arc<Agent>,
@@ -40,6 +42,14 @@ pub struct Status {
     pub started_at: u64,
     pub agents: Vec<Description>,
     pub warnings: Vec<String>,
+    pub guest: Option<GuestStatus>,
+    pub collateral: Vec<Item>,
+}
+
+pub struct GuestStatus {
+    pub evidence: Arc<OwnEvidence>,
+    pub measured: bool,
+    pub reports: Counts,
 }
 
 impl Access<'_> {
@@ -58,7 +68,7 @@ impl Node {
             .map(|agent| self.describe(&live, agent, rights.verbs(&agent.name).cloned().unwrap_or_default()))
             .collect();
         Ok(Status {
-            assurance: self.attestation.assurance(),
+            assurance: live.stature.assurance,
             state_key: live.state_key,
             config_digest: live.config.digest,
             run: self.run,
@@ -67,6 +77,12 @@ impl Node {
             started_at: self.clock.started_at(),
             warnings: self.warnings_about(&live, &agents),
             agents,
+            guest: self.guest.as_ref().zip(live.stature.evidence.clone()).map(|(guest, evidence)| GuestStatus {
+                evidence,
+                measured: guest.measured,
+                reports: guest.reports.counts(),
+            }),
+            collateral: live.collateral.items(),
         })
     }
 
@@ -81,17 +97,47 @@ impl Node {
         let now = self.clock.now();
         let judge =
             |chain: &Chain| (chain.clone(), self.verify_under_own_root(live, chain, now).err().map(|error| error.code));
+        // The profile has no word for simulated evidence, and "hardware" would be a lie.
+        let demand = match agent.config.require_caller_attestation {
+            Requirement::Simulated => Requirement::Any,
+            demand => demand,
+        };
         Description {
             agent: agent.clone(),
-            assurance: self.attestation.assurance(),
+            assurance: live.stature.assurance,
             chains: live.holdings(&agent.name).chains.iter().map(judge).collect(),
             card_extensions: json!([
-                {"uri": message::URI, "required": false, "params": {"require_caller_attestation": agent.config.require_caller_attestation}},
+                {"uri": message::URI, "required": false, "params": {"require_caller_attestation": demand}},
                 {"uri": extension::URI, "required": agent.config.require_extension, "params": {"identity": agent.keys.identity.public()}},
             ]),
             verbs,
             unrecorded_refusals: agent.tasks.unrecorded_refusals.lock().clone(),
         }
+    }
+
+    fn attestation_warnings(&self, live: &Live, now: u64, soon: u64) -> Vec<String> {
+        const REMEDY: &str = "run ca2actl collateral fetch";
+        let mut warnings = Vec::from_iter(self.guest.as_ref().and_then(|guest| guest.reports.trouble()));
+        let mut held = ca2ad_evidence::Collateral::clone(&live.collateral);
+        if let Some(own) = &live.stature.evidence {
+            let sent = own.collateral(&live.collateral);
+            match &live.stature.root {
+                Some(Err(cause)) => warnings.push(format!(
+                    "the guest's evidence leads to no root, and so counts as simulated: {cause}; {REMEDY}"
+                )),
+                _ if !sent.is_complete_for(&own.view()) => {
+                    warnings
+                        .push(format!("offers lack collateral that peers need, unless they hold their own; {REMEDY}"));
+                }
+                _ => {}
+            }
+            held.merge(sent);
+        }
+        warnings.extend(held.items().into_iter().filter(|item| item.expires_at <= soon).map(|item| {
+            let tense = if item.expires_at < now { "expired" } else { "expires" };
+            format!("{} {tense} at {}; {REMEDY}", item.name, date(item.expires_at))
+        }));
+        warnings
     }
 
     fn warnings_about(&self, live: &Live, agents: &[Description]) -> Vec<String> {
@@ -109,8 +155,10 @@ impl Node {
         }
         let now = self.clock.now();
         let soon = now + live.config.limits.expiry_warning.whole_seconds();
+        warnings.extend(self.attestation_warnings(live, now, soon));
         for Description { agent, chains, .. } in agents {
             let name = &agent.name;
+            warnings.extend(agent.config.warnings(name));
             warnings.extend(chains.iter().filter_map(|(chain, problem)| {
                 let trouble = match (problem, chain.expires_at()) {
                     (Some(Code::Revoked), _) => "is revoked".to_owned(),

@@ -13,6 +13,7 @@ impl CalleeService for Api {
     async fn offer(&self, request: Request<v1::OfferRequest>) -> Reply<v1::OfferResponse> {
         let (client, request) = split(request)?;
         let offer = self.node.access(&client, Verb::Offer)?.offer(&request.nonce)?;
+        let offer = offer.await?;
         Ok(Response::new(v1::OfferResponse { offer: json::to_bytes(&offer.to_value()) }))
     }
 

@@ -1,5 +1,5 @@
 use ca2ad_api::v1::{self, caller_service_server::CallerService, finish_call_response::Outcome};
-use ca2ad_profile::{crypto::random_id, json, limits};
+use ca2ad_profile::{crypto::random_id, json, limits, offer::Assurance};
 use tonic::{Request, Response};
 
 use super::{
@@ -10,23 +10,32 @@ use super::{
 use crate::{
     config::Verb,
     failure::Result,
-    node::{CallRequest, Finished, Onward},
+    node::{AppraisedPeer, CallRequest, Finished, Onward},
 };
 
 #[tonic::async_trait]
 impl CallerService for Api {
     async fn start_handshake(&self, request: Request<v1::StartHandshakeRequest>) -> Reply<v1::StartHandshakeResponse> {
         let (client, request) = split(request)?;
-        let (handshake, nonce) = self.node.access(&client, Verb::Call)?.start_handshake(&request.peer_name)?;
+        let planned = self.node.access(&client, Verb::Call)?.start_handshake(request.peer_name)?;
+        let (handshake, nonce) = planned.await;
         Ok(Response::new(v1::StartHandshakeResponse { handshake, nonce }))
     }
 
     async fn appraise_offer(&self, request: Request<v1::AppraiseOfferRequest>) -> Reply<v1::AppraiseOfferResponse> {
         let (client, request) = split(request)?;
         let recorded = self.node.access(&client, Verb::Call)?.appraise(&request.handshake, &request.offer)?;
-        let (peer, appraised, pinned) = recorded.await?;
+        let AppraisedPeer { handle, appraised, pinned, resumed } = recorded.await?;
+        let offer = appraised.offer();
         Ok(Response::new(v1::AppraiseOfferResponse {
-            peer,
+            peer: handle,
+            platform: offer.platform.clone(),
+            measurement: if appraised.assurance() == Assurance::Software {
+                String::new()
+            } else {
+                offer.measurement.clone()
+            },
+            resumed,
             assurance: convert::assurance(Some(appraised.assurance())),
             channel_key: appraised.channel_key().to_string(),
             identity: appraised.identity().map(|node| v1::PeerIdentity {
@@ -39,8 +48,15 @@ impl CallerService for Api {
     }
 
     async fn prepare_call(&self, request: Request<v1::PrepareCallRequest>) -> Reply<v1::PrepareCallResponse> {
-        let (client, request) = split(request)?;
-        let recorded = self.node.access(&client, Verb::Call)?.prepare(call_request(request)?)?;
+        let (client, mut request) = split(request)?;
+        let (opening, request) = {
+            let access = self.node.access(&client, Verb::Call)?;
+            let challenge = unless_empty(std::mem::take(&mut request.challenge));
+            let request = call_request(request)?;
+            (access.open_call(&request.peer, challenge)?, request)
+        };
+        let opening = opening.await?;
+        let recorded = self.node.access(&client, Verb::Call)?.prepare(request, opening)?;
         let outgoing = recorded.await?;
         Ok(Response::new(v1::PrepareCallResponse {
             call: outgoing.handle,
@@ -92,7 +108,6 @@ fn call_request(request: v1::PrepareCallRequest) -> Result<CallRequest> {
             .onward
             .map(|onward| Onward { scope: onward.scope.into_iter().collect(), lifetime: onward.lifetime_seconds }),
         admission: unless_empty(request.admission),
-        challenge: unless_empty(request.challenge),
         record_id: unless_empty(request.record_id).unwrap_or_else(random_id),
         release_peer: request.release_peer,
     })

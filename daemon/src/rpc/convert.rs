@@ -70,6 +70,7 @@ pub fn facts(facts: Option<v1::TraceFacts>) -> Result<Facts> {
         model_version: unless_empty(facts.model_version),
         data_class: facts.data_class,
         transcript_hash: unless_empty(facts.transcript_hash),
+        nonce: unless_empty(facts.nonce),
         tool_call_count: facts.tool_call_count,
         references: facts.references.into_iter().map(reference).collect(),
     })
@@ -134,6 +135,7 @@ pub fn description(description: Description) -> v1::AgentDescription {
     };
     let custody = match keys.custody {
         Custody::Memory => v1::KeyCustody::Memory,
+        Custody::Private => v1::KeyCustody::Private,
         Custody::OperatorVisible => v1::KeyCustody::OperatorVisible,
     };
     v1::AgentDescription {

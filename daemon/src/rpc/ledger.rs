@@ -32,7 +32,7 @@ impl LedgerService for Api {
         let (client, request) = split(request)?;
         self.node.access(&client, Verb::Append)?;
         let (call_id, facts) = (parsed("call_id", &request.call_id)?, convert::facts(request.trace)?);
-        let (record, entry_index) = self.blocking(move |node| node.append_trace(&client, call_id, &facts)).await?;
+        let (record, entry_index) = self.blocking(move |node| node.append_trace(&client, call_id, facts)).await?;
         Ok(Response::new(v1::AppendTraceResponse {
             trace_record: json::canonical_of(record.value()),
             record_hash: record.hash().to_string(),

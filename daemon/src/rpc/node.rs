@@ -1,4 +1,5 @@
 use ca2ad_api::v1::{self, node_service_server::NodeService};
+use ca2ad_evidence::Item;
 use ca2ad_ledger::event::StateKeyKind;
 use tonic::{Request, Response};
 
@@ -20,6 +21,15 @@ impl NodeService for Api {
             started_at: status.started_at,
             agents: status.agents.into_iter().map(convert::description).collect(),
             warnings: status.warnings,
+            guest: status.guest.map(|guest| v1::Guest {
+                platform: guest.evidence.view().platform.to_string(),
+                measurement: guest.evidence.measurement(),
+                measured: guest.measured,
+                reports_made: guest.reports.made,
+                reports_refused: guest.reports.refused,
+                reports_failed: guest.reports.failed,
+            }),
+            collateral: items(status.collateral),
         }))
     }
 
@@ -31,8 +41,12 @@ impl NodeService for Api {
 
     async fn rekey(&self, request: Request<v1::RekeyRequest>) -> Reply<v1::RekeyResponse> {
         let uid = uid_of(&request)?;
-        let (kind, entry_index) = self.blocking(move |node| node.admin(uid)?.rekey()).await?;
-        Ok(Response::new(v1::RekeyResponse { state_key: name(kind), entry_index }))
+        let done = self.blocking(move |node| node.admin(uid)?.rekey()).await?;
+        Ok(Response::new(v1::RekeyResponse {
+            state_key: name(done.state_key),
+            entry_index: done.index,
+            rotated_agents: done.rotated,
+        }))
     }
 
     async fn rotate_identity(&self, request: Request<v1::RotateIdentityRequest>) -> Reply<v1::RotateIdentityResponse> {
@@ -55,6 +69,27 @@ impl NodeService for Api {
             entry_index,
         }))
     }
+
+    async fn get_evidence(&self, request: Request<v1::GetEvidenceRequest>) -> Reply<v1::GetEvidenceResponse> {
+        let (own, collateral) = self.node.evidence(uid_of(&request)?)?;
+        let own = own.as_ref().map(|own| own.view());
+        Ok(Response::new(v1::GetEvidenceResponse {
+            platform: own.as_ref().map(|own| own.platform.to_string()).unwrap_or_default(),
+            evidence: own.as_ref().map(|own| own.raw.to_vec()).unwrap_or_default(),
+            event_log: own.and_then(|own| own.event_log).unwrap_or_default().to_vec(),
+            collateral: collateral.to_bytes(),
+        }))
+    }
+
+    async fn add_collateral(&self, request: Request<v1::AddCollateralRequest>) -> Reply<v1::AddCollateralResponse> {
+        let (uid, document) = (uid_of(&request)?, request.into_inner().collateral);
+        let (changed, held) = self.blocking(move |node| node.add_collateral(uid, &document)).await?;
+        Ok(Response::new(v1::AddCollateralResponse { changed, collateral: items(held) }))
+    }
+}
+
+fn items(items: Vec<Item>) -> Vec<v1::CollateralItem> {
+    items.into_iter().map(|item| v1::CollateralItem { name: item.name, expires_at: item.expires_at }).collect()
 }
 
 fn name(kind: StateKeyKind) -> String {

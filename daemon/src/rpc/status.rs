@@ -13,6 +13,8 @@ impl From<Failure> for Status {
         let (code, reason) = match failure.reason {
             Reason::Profile(code) => (of_profile(code), code.name()),
             Reason::InvalidArgument => (Code::InvalidArgument, "INVALID_ARGUMENT"),
+            Reason::InvalidCollateral => (Code::InvalidArgument, "INVALID_COLLATERAL"),
+            Reason::AttestationUnavailable => (Code::Unavailable, "ATTESTATION_UNAVAILABLE"),
             Reason::UnknownHandle => (Code::NotFound, "UNKNOWN_HANDLE"),
             Reason::UnknownPeer => (Code::NotFound, "UNKNOWN_PEER"),
             Reason::NoChain => (Code::FailedPrecondition, "NO_CHAIN"),

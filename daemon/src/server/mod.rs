@@ -18,14 +18,14 @@ use tonic_health::ServingStatus;
 use tower::util::MapResponseLayer;
 
 use self::{gate::Gate, socket::Socket};
-use crate::{config::Config, node::Node, rpc, store::Folder};
+use crate::{attestation::derived_key::Derive, config::Config, node::Node, rpc, store::Folder};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 const UPKEEPS_PER_WARNING_CHECK: u64 = 30;
 
 /// Serves until SIGTERM or SIGINT. `ready` runs once clients can connect.
-pub async fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
+pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyhow::Result<()> {
     // First, so that a signal during a long start is answered afterwards and kills nothing.
     let mut terminations = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let hangups = signal(SignalKind::hangup())?;
@@ -33,7 +33,7 @@ pub async fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
     let folder = Folder::lock(&config.state_dir)?;
     let path = config.socket.clone();
     Socket::clear_path(&path)?;
-    let node = Arc::new(spawn_blocking(|| Node::start(config, folder)).await??);
+    let node = Arc::new(spawn_blocking(move || Node::start(config, folder, derive)).await??);
     let socket = Socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
 
     let mut routes = RoutesBuilder::default();
@@ -77,7 +77,11 @@ pub async fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
     if tokio::time::timeout(node.config().limits.drain.0, server).await.is_err() {
         tracing::warn!("some calls were still open when the drain ended");
     }
-    spawn_blocking(move || node.store.close()).await?;
+    spawn_blocking(move || {
+        node.guest.iter().for_each(|guest| guest.reports.close());
+        node.store.close();
+    })
+    .await?;
     tracing::info!("stopped");
     Ok(())
 }

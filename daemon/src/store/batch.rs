@@ -2,22 +2,22 @@
 
 use ca2ad_ledger::{
     entry::{Entry, EntryError, leaf_hash},
-    event::{Document, DocumentType, Event},
+    event::Event,
     segment::FRAME_HEADER_BYTES,
 };
-use ca2ad_profile::{chain::Chain, crypto::Digest, json};
+use ca2ad_profile::{crypto::Digest, json};
 
-use super::{Batch, StoreError};
+use super::{Batch, Document, StoreError};
 
 /// Of a batch, and of a group of them. With its seal, that stays under the format's limit for a commit.
 pub const MAX_BYTES: usize = 16 << 20;
-/// More than a document's frame and envelope add to its chain, the agent's name aside.
+/// More than a document's frame and envelope add to its content, the agent's name aside.
 const DOCUMENT_OVERHEAD: usize = 512;
 
 pub struct Encoded {
     pub time_ms: u64,
     pub agent: Option<String>,
-    pub chains: Vec<Chain>,
+    pub documents: Vec<Document>,
     pub leaves: Vec<Leaf>,
     /// The most that it adds to the log.
     pub bytes: usize,
@@ -30,12 +30,12 @@ pub struct Leaf {
 }
 
 impl Encoded {
-    pub fn new(Batch { time_ms, agent, chains, events }: Batch) -> Result<Self, StoreError> {
+    pub fn new(Batch { time_ms, agent, documents, events }: Batch) -> Result<Self, StoreError> {
         if events.is_empty() || time_ms > json::MAX_INT {
             return Err(StoreError::Invalid("a batch needs an event, and a time of at most 2^53-1".to_owned()));
         }
         let overhead = DOCUMENT_OVERHEAD + json::to_bytes(&agent).len();
-        let mut bytes = chains.iter().map(|chain| chain.to_bytes().len() + overhead).sum();
+        let mut bytes = documents.iter().map(|document| document.bytes() + overhead).sum();
         let mut leaves = Vec::with_capacity(events.len());
         for event in events {
             let leaf = Leaf::new(Entry::new(time_ms, agent.clone(), event))?;
@@ -47,12 +47,11 @@ impl Encoded {
             }
             leaves.push(leaf);
         }
-        Ok(Self { time_ms, agent, chains, leaves, bytes })
+        Ok(Self { time_ms, agent, documents, leaves, bytes })
     }
 
-    pub fn document(&self, chain: &Chain) -> Result<Leaf, StoreError> {
-        let document = Document { r#type: DocumentType::Chain, digest: chain.digest(), content: json::to_value(chain) };
-        Leaf::new(Entry::new(self.time_ms, self.agent.clone(), Event::Document(document)))
+    pub fn document(&self, document: &Document) -> Result<Leaf, StoreError> {
+        Leaf::new(Entry::new(self.time_ms, self.agent.clone(), Event::Document(document.to_event())))
     }
 }
 

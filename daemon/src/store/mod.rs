@@ -2,6 +2,7 @@
 
 mod appender;
 mod batch;
+mod document;
 mod error;
 mod folder;
 mod frames;
@@ -25,7 +26,6 @@ use std::{
 
 use ca2ad_ledger::{checkpoint::Checkpoint, entry::Entry, event::Event, segment::MacKey, term::Term};
 use ca2ad_profile::{
-    chain::Chain,
     crypto::{Digest, SecretKey, SigningKey},
     extension::identity::LogId,
 };
@@ -39,7 +39,7 @@ use self::{
     log::Log,
     writer::{Job, Writer},
 };
-pub use self::{error::StoreError, folder::Folder, log::Proof};
+pub use self::{document::Document, error::StoreError, folder::Folder, log::Proof};
 use crate::standing::Standing;
 
 /// A segment that has reached this size takes no more commits.
@@ -86,8 +86,8 @@ pub struct Recovered {
 pub struct Batch {
     pub time_ms: u64,
     pub agent: Option<String>,
-    /// Each becomes a document before the events, unless the agent has it already.
-    pub chains: Vec<Chain>,
+    /// Each becomes an entry before the events, unless the agent has it already.
+    pub documents: Vec<Document>,
     /// At least one.
     pub events: Vec<Event>,
 }
@@ -175,7 +175,7 @@ impl Store {
             mac_key: keys.into_iter().next(),
             segment_bytes,
             note: recovered.checkpoint.clone(),
-            chains: HashSet::new(),
+            documents: HashSet::new(),
             until_snapshot: segment_bytes / 2,
         };
         let (jobs, queue) = mpsc::channel();

@@ -20,8 +20,8 @@ use super::{
     snapshot::Snapshot,
 };
 
-/// How many stored chains are remembered. The index knows the rest.
-const REMEMBERED_CHAINS: usize = 16_384;
+/// How many stored documents are remembered. The index knows the rest.
+const REMEMBERED_DOCUMENTS: usize = 16_384;
 /// A snapshot is due once the log has grown by half a segment, and by this many times the last snapshot.
 const SNAPSHOT_RATIO: u64 = 8;
 
@@ -31,8 +31,8 @@ pub enum Job {
 }
 
 type Reply = oneshot::Sender<Result<Committed, StoreError>>;
-/// An agent, and a chain's digest.
-type StoredChain = (Option<String>, Digest);
+/// An agent, and a document's digest.
+type StoredDocument = (Option<String>, Digest);
 
 pub struct Writer {
     pub shared: Arc<Shared>,
@@ -43,7 +43,7 @@ pub struct Writer {
     pub segment_bytes: u64,
     /// Of the last commit.
     pub note: Option<String>,
-    pub chains: HashSet<StoredChain>,
+    pub documents: HashSet<StoredDocument>,
     /// How many more bytes of log make a snapshot due.
     pub until_snapshot: u64,
 }
@@ -54,7 +54,7 @@ struct Group {
     leaves: Vec<Leaf>,
     /// Where each batch's last entry is among them.
     lasts: Vec<usize>,
-    chains: HashSet<StoredChain>,
+    documents: HashSet<StoredDocument>,
 }
 
 impl Writer {
@@ -95,13 +95,13 @@ impl Writer {
     fn gather(&mut self, batches: Vec<Encoded>) -> Result<Group, StoreError> {
         let mut group = Group::default();
         for batch in batches {
-            for chain in &batch.chains {
-                let stored = (batch.agent.clone(), chain.digest());
-                if !self.chains.contains(&stored)
-                    && group.chains.insert(stored)
-                    && !self.shared.holds_document(batch.agent.as_deref(), chain.digest())
+            for document in &batch.documents {
+                let stored = (batch.agent.clone(), document.digest());
+                if !self.documents.contains(&stored)
+                    && group.documents.insert(stored)
+                    && !self.shared.holds_document(batch.agent.as_deref(), document.digest())
                 {
-                    group.leaves.push(batch.document(chain)?);
+                    group.leaves.push(batch.document(document)?);
                 }
             }
             group.leaves.extend(batch.leaves);
@@ -170,10 +170,10 @@ impl Writer {
         size.send_replace(checkpoint.size());
 
         group.leaves.iter().for_each(|leaf| self.head.standing.apply(&leaf.entry));
-        if self.chains.len() >= REMEMBERED_CHAINS {
-            self.chains.clear();
+        if self.documents.len() >= REMEMBERED_DOCUMENTS {
+            self.documents.clear();
         }
-        self.chains.extend(group.chains);
+        self.documents.extend(group.documents);
 
         let state = log.state.read();
         let view = state.tree.with(checkpoint.size() - leaves.len() as u64, &leaves);

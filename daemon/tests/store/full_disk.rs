@@ -34,7 +34,7 @@ fn a_failed_write_changes_nothing_and_the_next_succeeds_once_there_is_room() {
         let store = ledger.open();
         let first = commit(&store, batch(1, vec![small(0)]));
         let before = fs::read(ledger.segment(0)).unwrap();
-        let call = |n| Batch { chains: vec![chain.clone()], ..batch(n, vec![install(n, 0)]) };
+        let call = |n| Batch { documents: vec![(&chain).into()], ..batch(n, vec![install(n, 0)]) };
         for room in [0, 1, 30, 700] {
             limit_files_to(Some(before.len() + room));
             let Err(StoreError::Unavailable(message)) = store.submit(call(9)).unwrap().wait() else {

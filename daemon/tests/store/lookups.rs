@@ -20,7 +20,7 @@ fn fill(store: &Store, seed: u64, entries: u64) {
         };
         let events = (n..n + 37).map(&mut event).collect();
         let agent = [None, Some("ann"), Some("bob")][dice.below(3)].map(str::to_owned);
-        commit(store, Batch { time_ms: n % 3_000, agent, chains: Vec::new(), events });
+        commit(store, Batch { time_ms: n % 3_000, agent, documents: Vec::new(), events });
     }
 }
 

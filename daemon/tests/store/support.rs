@@ -169,7 +169,7 @@ pub fn size(store: &Store) -> u64 {
 }
 
 pub fn batch(time_ms: u64, events: Vec<Event>) -> Batch {
-    Batch { time_ms, agent: Some("ann".to_owned()), chains: Vec::new(), events }
+    Batch { time_ms, agent: Some("ann".to_owned()), documents: Vec::new(), events }
 }
 
 #[track_caller]

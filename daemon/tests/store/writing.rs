@@ -81,7 +81,7 @@ fn while_the_disk_stalls_the_queue_is_bounded_reads_go_on_and_waiting_batches_sh
     let pipe = ledger.path("log/00000000000000000001.seg.new");
     mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
 
-    let heavy = Batch { chains: vec![chain; 3_000], ..batch(1, vec![small(1)]) };
+    let heavy = Batch { documents: vec![(&chain).into(); 3_000], ..batch(1, vec![small(1)]) };
     let waiting: Vec<_> = (0..100).map_while(|_| store.submit(heavy.clone()).ok()).collect();
     assert_eq!(store.submit(heavy.clone()).unwrap_err(), StoreError::Overloaded);
     assert_eq!((size(&store), store.find(first.hash).unwrap().unwrap().index), (1, 0));
@@ -165,7 +165,7 @@ fn a_chain_is_stored_once_for_each_agent_even_across_restarts() {
     let (ledger, chain) = (Ledger::new(), chain());
     let call = |agent: &str| Batch {
         agent: Some(agent.to_owned()),
-        chains: vec![chain.clone(), chain.clone()],
+        documents: vec![(&chain).into(), (&chain).into()],
         ..batch(1, vec![small(0)])
     };
     // Memory answers for the second run, and sled for the third.

@@ -17,13 +17,14 @@ use crate::{
     extension::{
         self,
         reply::ReplySecret,
+        resumption::EVIDENCE_GRACE,
         task::{Attachment, BoundRequest, RequestStatement},
     },
     holder::{Commitment, SignedProof},
     json, limits,
     link::{CallerAttestation, LinkRecord},
     message::{self, Binding, Request},
-    offer::{Appraised, Assurance, EvidenceVerifier, Expected, Offer, Role},
+    offer::{Appraised, Assurance, EvidenceVerifier, Expected, Offer, Role, SOFTWARE_PLATFORM},
     policy::Policy,
     possession::{Possession, Transcript},
     response::ResponseKey,
@@ -55,6 +56,8 @@ pub enum Requirement {
     #[default]
     None,
     Any,
+    /// Evidence, which may be under a test root.
+    Simulated,
     Hardware,
 }
 
@@ -167,7 +170,7 @@ impl Callee<'_> {
         offer: Option<Offer>,
         possession: Option<&Possession>,
         proof: &SignedProof,
-        must_be_signed: bool,
+        uses_extension: bool,
     ) -> Result<Option<Appraised>> {
         let Some(offer) = offer else {
             ensure!(
@@ -177,16 +180,18 @@ impl Callee<'_> {
             );
             return Ok(None);
         };
-        let expected = Expected {
-            role: Role::Caller,
-            nonce: &proof.body.challenge,
-            at_least: Assurance::Software,
-            verifier: self.verifier,
-        };
+        // One report may serve calls that were prepared together. Each still proves that it holds the key.
+        let is_recent =
+            || self.challenges.check(&offer.nonce, self.challenge_time.saturating_sub(EVIDENCE_GRACE)).is_ok();
+        let is_shared =
+            uses_extension && offer.platform != SOFTWARE_PLATFORM && !offer.evidence.is_empty() && is_recent();
+        let nonce = if is_shared { &offer.nonce } else { &proof.body.challenge }.clone();
+        let expected =
+            Expected { role: Role::Caller, nonce: &nonce, at_least: Assurance::Software, verifier: self.verifier };
         let check_signer = |caller: Appraised| {
             let signer = caller.identity().map(|node| node.identity);
             ensure!(
-                signer.map_or(!must_be_signed, |key| key == proof.body.subject),
+                signer.map_or(!uses_extension, |key| key == proof.body.subject),
                 AttestationFailed,
                 "the leaf subject did not sign the offer"
             );
@@ -208,6 +213,13 @@ impl Callee<'_> {
                 assurance.is_some(),
                 AttestationFailed,
                 "the callee requires caller attestation and the caller offered none"
+            );
+        }
+        if self.require_attestation == Requirement::Simulated {
+            ensure!(
+                assurance >= Some(Assurance::Simulated),
+                AttestationFailed,
+                "the callee requires a caller with evidence"
             );
         }
         if self.require_attestation == Requirement::Hardware {

@@ -12,6 +12,7 @@ use crate::{
     extension::{
         self,
         identity::{NodeIdentity, OfferSignature},
+        resumption::{Greeting, Retention},
     },
     json::{self, Members},
     limits,
@@ -20,8 +21,14 @@ use crate::{
 
 pub const SOFTWARE_PLATFORM: &str = "software-only";
 const SOFTWARE_MEASUREMENT: &str = "software-only-no-hardware-guarantee";
-const EVIDENCE_MEMBERS: [&str; 4] =
-    ["raw_evidence", "quote_signature", "attestation_key_pem", "attestation_key_chain_pem"];
+
+pub const RAW_EVIDENCE: &str = "raw_evidence";
+pub const QUOTE_SIGNATURE: &str = "quote_signature";
+pub const CERTIFICATE_CHAIN: &str = "attestation_key_chain_pem";
+pub const COLLATERAL: &str = "urn:ca2ad:a2a:v1/collateral";
+pub const EVENT_LOG: &str = "urn:ca2ad:a2a:v1/event_log";
+const EVIDENCE_MEMBERS: [&str; 6] =
+    [RAW_EVIDENCE, QUOTE_SIGNATURE, "attestation_key_pem", CERTIFICATE_CHAIN, COLLATERAL, EVENT_LOG];
 
 /// What stands behind a key, weakest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -75,7 +82,7 @@ pub struct Offer {
 
 /// Judges the evidence of an offer that claims a hardware platform.
 pub trait EvidenceVerifier {
-    /// Must hold the evidence to [`report_data`] of the offer's platform, role, key and nonce.
+    /// Must hold the evidence to [`Offer::report_data`]. The offer's signature, if any, has verified.
     fn verify(&self, offer: &Offer) -> Result<Assurance>;
 }
 
@@ -121,6 +128,30 @@ impl Offer {
         }
     }
 
+    /// An offer that awaits its evidence, or that resumes an appraisal and needs none.
+    pub fn claiming(platform: String, measurement: String, channel_key: ChannelKey, nonce: &str, role: Role) -> Self {
+        Self { platform, measurement, ..Self::software(channel_key, nonce, role) }
+    }
+
+    /// Who signed the offer. Nothing says yet that the signature is good.
+    pub fn signer(&self) -> Option<&NodeIdentity> {
+        self.signature.as_ref().map(OfferSignature::identity)
+    }
+
+    /// What the offer's evidence must hold. The profile leaves the second half zero. In answer to a
+    /// greeting it names the `signer`, so that a config digest rests on the hardware, and not on an
+    /// identity key that an operator may have seen.
+    pub fn report_data(&self, signer: Option<&NodeIdentity>) -> Result<[u8; 64]> {
+        let data = report_data(&self.platform, self.role, &self.attested_key, &self.nonce)?;
+        let mut data: [u8; 64] = data.try_into().map_err(|_| {
+            Code::AttestationFailed.error(format_args!("the platform {} is not supported", quoted(&self.platform)))
+        })?;
+        if let Some(node) = signer.filter(|_| self.role == Role::Callee && Greeting::read(&self.nonce).is_some()) {
+            data[32..].copy_from_slice(&node.digest(self.channel_key).0);
+        }
+        Ok(data)
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         Self::from_value(
             &json::parse(bytes, limits::OFFER_BYTES).map_err(|error| error.recode(Code::Transport).context("offer"))?,
@@ -154,6 +185,15 @@ impl Offer {
     }
 
     pub fn to_value(&self) -> Value {
+        let mut offer = self.to_value_without_evidence();
+        for (key, bytes) in &self.evidence {
+            offer["attestation"][key] = to_b64u(bytes).into();
+        }
+        offer
+    }
+
+    /// All that its signature covers.
+    pub fn to_value_without_evidence(&self) -> Value {
         let mut claims = json!({
             "platform": self.platform,
             "measurement": self.measurement,
@@ -162,9 +202,6 @@ impl Offer {
         });
         if self.role == Role::Caller {
             claims["role"] = json::to_value(&self.role);
-        }
-        for (key, bytes) in &self.evidence {
-            claims[key] = to_b64u(bytes).into();
         }
         let mut offer = json!({ "channel_public_key": self.channel_key });
         offer["attestation"] = claims;
@@ -225,7 +262,17 @@ impl Appraised {
 
     /// Who signed the offer. Present exactly when the peer speaks our extension.
     pub fn identity(&self) -> Option<&NodeIdentity> {
-        self.offer.signature.as_ref().map(OfferSignature::identity)
+        self.offer.signer()
+    }
+
+    pub fn retention(&self) -> Option<Retention> {
+        self.offer.signature.as_ref().and_then(OfferSignature::retention)
+    }
+
+    /// For keeping: the evidence has done its work, and may be large.
+    pub fn without_evidence(mut self) -> Self {
+        self.offer.evidence.clear();
+        self
     }
 }
 

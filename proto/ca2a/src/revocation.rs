@@ -148,7 +148,7 @@ impl RevocationCheck<'_> {
         if self.known.is_some() { "not_revoked" } else { "not_checked" }
     }
 
-    pub(crate) fn check(&self, chain: &Chain, at: Moment) -> Result<()> {
+    pub fn check(&self, chain: &Chain, at: Moment) -> Result<()> {
         if let Some(known) = self.known {
             check_not_revoked(known, chain, at)?;
         }

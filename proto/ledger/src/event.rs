@@ -10,6 +10,7 @@ use ca2ad_profile::{
     crypto::{BareDigest, ChannelKey, Digest, PublicKey},
     extension::identity::LogId,
     holder::SignedProof,
+    json,
     link::LinkRecord,
     offer::Assurance,
 };
@@ -42,6 +43,7 @@ events! {
     Rekey(Rekey) "rekey",
     Rotation(Rotation) "rotation",
     Clock(Clock) "clock",
+    Collateral(Collateral) "collateral",
     Document(Document) "document",
     Install(Install) "install",
     Uninstall(Uninstall) "uninstall",
@@ -73,6 +75,26 @@ pub struct Boot {
     /// The length of a torn tail that this start set aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub set_aside_bytes: Option<u64>,
+    /// Binds the other members: see [`boot_report_data`]. Absent in software mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<BootEvidence>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BootEvidence {
+    pub platform: String,
+    /// The evidence members of an offer, in unpadded base64url.
+    pub members: BTreeMap<String, String>,
+}
+
+/// What the hardware signs for a boot entry's body. It leaves out the two members that follow from the report.
+pub fn boot_report_data(mut body: Value) -> [u8; 64] {
+    if let Some(members) = body.as_object_mut() {
+        members.retain(|name, _| name != "evidence" && name != "assurance");
+    }
+    let mut data = [0; 64];
+    data[..32].copy_from_slice(&Digest::of(&[b"ca2ad-boot-v1|", &json::canonical_of(&body)[..]].concat()).0);
+    data
 }
 
 /// The log as a run found it.
@@ -90,6 +112,8 @@ pub enum StateKeyKind {
     None,
     File,
     Credential,
+    #[serde(rename = "sev-snp")]
+    SevSnp,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -106,6 +130,8 @@ pub struct AgentKeys {
 pub enum Custody {
     Memory,
     OperatorVisible,
+    /// Only ever under a key that the hardware derives for a measured image.
+    Private,
 }
 
 /// A reload that changed something.
@@ -144,6 +170,12 @@ pub enum ClockChange {
     Reset,
 }
 
+/// All the certificates, CRLs and TCB documents that the node holds from here on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Collateral {
+    pub content: Value,
+}
+
 /// Something that later entries of the same agent name by digest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Document {
@@ -157,6 +189,8 @@ pub struct Document {
 #[serde(rename_all = "snake_case")]
 pub enum DocumentType {
     Chain,
+    /// One evidence member of an offer, as its base64url text.
+    Evidence,
 }
 
 /// Holds the chain itself, so that a start needs no look-up to restore it.
@@ -202,7 +236,19 @@ pub struct Appraisal {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AppraisedOffer {
     pub assurance: Assurance,
+    /// Without its evidence members.
     pub offer: Value,
+    /// What the assurance rests on. Absent for software.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// The nonce that the report answers. It is an earlier offer's if this one resumed.
+    pub nonce: String,
+    /// Each member's document.
+    pub members: BTreeMap<String, Digest>,
 }
 
 /// What caller and callee both know of a request.

@@ -2,7 +2,7 @@
 
 use ca2ad_ledger::{
     entry::Entry,
-    event::{CallResult, ClockChange, Decision, Event},
+    event::{CallResult, ClockChange, Decision, DocumentType, Event},
 };
 use serde_json::Value;
 
@@ -24,7 +24,9 @@ fn describe(event: &Event) -> String {
             format!("ca2ad {}, {} assurance, {agents}{}", boot.version, boot.assurance, torn.unwrap_or_default())
         }
         Event::Config(config) => format!("config {}", short(config.config_digest)),
-        Event::Rekey(rekey) => format!("state key: {:?}", rekey.state_key).to_lowercase(),
+        Event::Rekey(rekey) => {
+            format!("state key: {}", ca2ad_profile::json::to_value(&rekey.state_key).as_str().unwrap_or_default())
+        }
         Event::Rotation(rotation) => {
             format!("identity {} replaces {}", short(rotation.keys.identity), short(rotation.previous_identity))
         }
@@ -34,6 +36,10 @@ fn describe(event: &Event) -> String {
                 ClockChange::StepBack => format!("the wall clock went back from {mark} to {wall}"),
                 ClockChange::Reset => format!("reset from {mark} to {wall}"),
             }
+        }
+        Event::Collateral(_) => "certificates, CRLs and TCB documents".to_owned(),
+        Event::Document(document) if document.r#type == DocumentType::Evidence => {
+            format!("evidence {}", short(document.digest))
         }
         Event::Document(document) => format!("chain {}: {}", short(document.digest), leaf_grant(&document.content)),
         Event::Install(install) => format!("chain {}: {}", short(install.chain_digest), leaf_grant(&install.chain)),

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::resumption::Retention;
 use crate::{
     Result,
     crypto::{ChannelKey, Digest, PublicKey, Signature, SigningKey},
@@ -47,6 +48,8 @@ pub struct NodeIdentity {
 pub struct OfferSignature {
     #[serde(flatten)]
     node: NodeIdentity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retention: Option<Retention>,
     signature: Signature,
 }
 
@@ -60,16 +63,29 @@ struct Statement<'a> {
     nonce: &'a str,
     role: Role,
     challenge: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retention: Option<Retention>,
 }
 
 impl NodeIdentity {
     /// `key` is the private half of `self.identity`.
     pub fn sign(self, offer: Offer, key: &SigningKey) -> Offer {
-        let signature = key.sign(&self.signed_bytes(&offer));
-        Offer { signature: Some(OfferSignature { node: self, signature }), ..offer }
+        self.sign_with_retention(offer, None, key)
     }
 
-    fn signed_bytes(&self, offer: &Offer) -> Vec<u8> {
+    pub fn sign_with_retention(self, offer: Offer, retention: Option<Retention>, key: &SigningKey) -> Offer {
+        let signature = key.sign(&self.signed_bytes(&offer, retention));
+        Offer { signature: Some(OfferSignature { node: self, retention, signature }), ..offer }
+    }
+
+    /// Names this agent, run, config and channel key together: in hardware evidence, and to resume.
+    pub fn digest(&self, channel_key: ChannelKey) -> Digest {
+        let mut named = json::to_value(self);
+        named["channel_public_key"] = json::to_value(&channel_key);
+        Digest::of(&json::tagged("ca2ad/node/v1", &named))
+    }
+
+    fn signed_bytes(&self, offer: &Offer, retention: Option<Retention>) -> Vec<u8> {
         let statement = Statement {
             node: self,
             channel_public_key: offer.channel_key,
@@ -78,6 +94,7 @@ impl NodeIdentity {
             nonce: &offer.nonce,
             role: offer.role,
             challenge: offer.challenge.as_deref(),
+            retention,
         };
         json::tagged("ca2ad/offer/v1", &statement)
     }
@@ -95,12 +112,13 @@ impl OfferSignature {
             config_digest: members.parsed("config_digest")?,
             receipts: members.boolean("receipts")?,
         };
-        Ok(Self { node, signature: members.parsed("signature")? })
+        let retention = members.optional("retention", |members, key| Retention::read(members.object(key)?))?;
+        Ok(Self { node, retention, signature: members.parsed("signature")? })
     }
 
     pub(crate) fn verify(&self, offer: &Offer) -> Result<()> {
         ensure!(
-            self.node.identity.verifies(&self.node.signed_bytes(offer), &self.signature),
+            self.node.identity.verifies(&self.node.signed_bytes(offer, self.retention), &self.signature),
             AttestationFailed,
             "the identity signature on the offer does not verify"
         );
@@ -109,5 +127,9 @@ impl OfferSignature {
 
     pub(crate) fn identity(&self) -> &NodeIdentity {
         &self.node
+    }
+
+    pub(crate) fn retention(&self) -> Option<Retention> {
+        self.retention
     }
 }

@@ -4,6 +4,7 @@ pub mod data;
 mod hpke;
 pub mod identity;
 pub mod reply;
+pub mod resumption;
 pub mod task;
 
 /// Also the name of the member that carries the extension in an offer and in a verdict.

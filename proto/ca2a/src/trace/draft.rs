@@ -26,6 +26,8 @@ pub struct Facts {
     pub transcript_hash: Option<String>,
     pub tool_call_count: Option<u64>,
     pub references: Vec<Reference>,
+    /// Shows that a hardware claim is fresh. A software record leaves it out.
+    pub nonce: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -43,14 +45,20 @@ pub struct Runtime {
     platform: &'static str,
     measurement: String,
     appraisal_status: &'static str,
-    build: Digest,
+    build: String,
 }
 
 impl Runtime {
     /// Level 0 (P-9): the "measurement" is only the digest of a label.
     pub fn software(label: &str) -> Self {
-        let build = Digest::of(label.as_bytes());
-        Self { platform: SOFTWARE_PLATFORM, measurement: build.to_string(), appraisal_status: "none", build }
+        let build = Digest::of(label.as_bytes()).to_string();
+        Self { platform: SOFTWARE_PLATFORM, measurement: build.clone(), appraisal_status: "none", build }
+    }
+
+    /// Level 1 (P-9): only for a key that no operator could have seen, in a guest whose evidence is
+    /// real. `platform` is TRACE's name for it.
+    pub fn hardware(platform: &'static str, measurement: String) -> Self {
+        Self { platform, build: measurement.clone(), measurement, appraisal_status: "affirming" }
     }
 }
 
@@ -90,6 +98,9 @@ impl Draft<'_> {
             "references": references,
             "cnf": {"jwk": jwk(key.public())},
         });
+        if let Some(nonce) = facts.nonce.as_deref().filter(|_| runtime.platform != SOFTWARE_PLATFORM) {
+            record["runtime"]["nonce"] = nonce.into();
+        }
         if let Some(version) = &facts.model_version {
             record["model"]["version"] = version.as_str().into();
         }

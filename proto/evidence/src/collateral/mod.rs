@@ -46,6 +46,14 @@ impl Collateral {
         needed.unwrap_or_default()
     }
 
+    /// Whether the result of [`Self::for_evidence`] has the CRLs and documents that a default policy asks for.
+    pub fn is_complete_for(&self, evidence: &Evidence<'_>) -> bool {
+        match evidence.platform {
+            Platform::SevSnp => !self.crls.is_empty(),
+            Platform::Tdx => self.crls.len() >= 2 && self.documents.len() >= 2,
+        }
+    }
+
     /// Leaf first: VCEK or VLEK, ASK or ASVK, and ARK; or the PCK chain from the quote.
     pub fn chain_pem(&self, evidence: &Evidence<'_>) -> Option<Vec<u8>> {
         let pem = match evidence.platform {
