@@ -100,7 +100,7 @@ impl Stature {
         Self::with_assurance(evidence, assurance, root, measured)
     }
 
-    pub(super) fn with_assurance(
+    fn with_assurance(
         evidence: Option<Arc<OwnEvidence>>,
         assurance: Assurance,
         root: Option<std::result::Result<Digest, String>>,
@@ -130,5 +130,83 @@ impl Stature {
             None => Offer::software(key, nonce, role),
             Some(own) => Offer::claiming(own.platform.to_string(), own.measurement(), key, nonce, role),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ca2ad_profile::{
+        crypto::SigningKey,
+        trace::{Draft, Facts, Reference},
+    };
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// No test has a report under AMD's root for its own keys, so these give the assurance and an unsigned report.
+    fn stature(assurance: Assurance, measured: bool, debug: bool) -> Stature {
+        let mut evidence = vec![0; 1184];
+        (evidence[0], evidence[0x34], evidence[0x188], evidence[0x189]) = (3, 1, 0x19, 1);
+        evidence[0x0A] = 0b0010 | u8::from(debug) << 3;
+        evidence[0x90..0xC0].fill(0xAB);
+        let own = OwnEvidence::new(Platform::SevSnp, Report { evidence, certificate_table: Vec::new() }, None).unwrap();
+        Stature::with_assurance(Some(Arc::new(own)), assurance, None, measured)
+    }
+
+    fn record(runtime: &Runtime) -> Value {
+        let text = || "x".to_owned();
+        let facts = Facts {
+            model_provider: text(),
+            model_id: text(),
+            data_class: text(),
+            nonce: Some("n".to_owned()),
+            ..Facts::default()
+        };
+        let draft = Draft {
+            issued_at: 1_798_000_000,
+            subject: "did:example:x",
+            runtime,
+            policy: Digest::of(b""),
+            facts: &facts,
+        };
+        let reference = Reference { rel: text(), id: text(), resolver: text(), digest: None };
+        draft.sign(&SigningKey::generate(), None, &reference).unwrap().value().clone()
+    }
+
+    #[test]
+    fn a_record_claims_hardware_only_for_an_unseen_key_in_a_real_measured_guest() {
+        let mut claiming = Vec::new();
+        for assurance in [Assurance::Software, Assurance::Simulated, Assurance::Hardware] {
+            for (measured, debug) in [(false, false), (false, true), (true, false), (true, true)] {
+                for custody in [Custody::Memory, Custody::Private, Custody::OperatorVisible] {
+                    let record = record(stature(assurance, measured, debug).runtime(custody));
+                    if record["runtime"]["platform"] == "software-only" {
+                        assert_eq!(
+                            (&record["appraisal"]["status"], record["runtime"].get("nonce")),
+                            (&json!("none"), None)
+                        );
+                        continue;
+                    }
+                    let measurement = format!("sha384:{}", "ab".repeat(48));
+                    assert_eq!(
+                        record["runtime"],
+                        json!({"platform": "amd-sev-snp", "measurement": measurement, "nonce": "n"})
+                    );
+                    assert_eq!(record["appraisal"]["status"], "affirming");
+                    claiming.push((assurance, measured, debug, custody));
+                }
+            }
+        }
+        assert_eq!(
+            claiming,
+            [Custody::Memory, Custody::Private].map(|custody| (Assurance::Hardware, true, false, custody))
+        );
+    }
+
+    #[test]
+    fn evidence_that_leads_to_no_root_is_not_hardware() {
+        let unsigned = stature(Assurance::Hardware, true, false).evidence;
+        let judged = Stature::new(unsigned, &Collateral::default(), true, 1_798_000_000);
+        assert_eq!((judged.assurance, judged.is_closed), (Assurance::Simulated, false));
     }
 }

@@ -66,3 +66,56 @@ fn a_staged_rotation_counts_exactly_if_the_ledger_recorded_it() {
     fs::write(folder.path().join(FILE), VERSION_1).unwrap();
     assert!(start(&[old]).unwrap_err().message.contains("older than the ledger"));
 }
+
+fn sources() -> [StateKeySource; 3] {
+    let (file, derived) =
+        (StateKeySource::File { path: "k".into() }, StateKeySource::SevSnp { on_change: OnChange::Stop });
+    [StateKeySource::None {}, file, derived]
+}
+
+fn new_ring(folder: &TempDir, source: &StateKeySource, closed: bool) -> Keyring {
+    let state_key = (*source != StateKeySource::None {}).then(|| SecretKey::from_slice(&[1; 32]).unwrap());
+    let mut ring = Keyring::open(folder.path(), source, state_key, LogId([0; 16])).unwrap();
+    ring.set_guest_closed(closed);
+    ring
+}
+
+#[test]
+fn a_key_is_private_only_under_the_derived_key_of_a_closed_guest() {
+    let folder = TempDir::new().unwrap();
+    let custodies = |closed| sources().map(|source| new_ring(&folder, &source, closed).identity("a").1);
+    assert_eq!(custodies(false), [Custody::Memory, Custody::OperatorVisible, Custody::OperatorVisible]);
+    assert_eq!(custodies(true), [Custody::Memory, Custody::OperatorVisible, Custody::Private]);
+}
+
+#[test]
+fn a_rekey_neither_shows_an_unseen_key_nor_hides_a_seen_one() {
+    use Custody::{OperatorVisible, Private};
+    let [none, file, derived] = &sources();
+    let cases = [
+        (derived, true, file, false, OperatorVisible),
+        (none, true, file, false, OperatorVisible),
+        (derived, true, derived, true, Private),
+        (none, true, derived, true, Private),
+        (file, true, derived, true, OperatorVisible),
+        (none, false, derived, true, OperatorVisible),
+        (derived, false, file, true, OperatorVisible),
+    ];
+    for (from, closed, to, is_kept, custody) in cases {
+        let mut ring = new_ring(&TempDir::new().unwrap(), from, closed);
+        let before = ring.identity("a").0.public();
+        ring.change_state_key(to, Some(SecretKey::generate())).unwrap();
+        let (after, found) = ring.identity("a");
+        assert_eq!((after.public() == before, found), (is_kept, custody), "{from:?} to {to:?}, closed: {closed}");
+    }
+}
+
+#[test]
+fn a_private_key_that_was_once_exposed_stays_so() {
+    let (folder, [.., derived]) = (TempDir::new().unwrap(), sources());
+    let mut ring = new_ring(&folder, &derived, true);
+    assert_eq!(ring.identity("a").1, Custody::Private);
+    ring.expose_private_keys();
+    ring.save().unwrap();
+    assert_eq!(new_ring(&folder, &derived, true).identity("a").1, Custody::OperatorVisible);
+}

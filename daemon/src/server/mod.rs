@@ -29,6 +29,8 @@ pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyh
     // First, so that a signal during a long start is answered afterwards and kills nothing.
     let mut terminations = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let hangups = signal(SignalKind::hangup())?;
+    // A write past RLIMIT_FSIZE then fails as one to a full disk does, and does not kill us.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
 
     let folder = Folder::lock(&config.state_dir)?;
     let path = config.socket.clone();

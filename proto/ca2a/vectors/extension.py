@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 URI = "urn:ca2ad:a2a:v1"
 PROFILE = "https://agentrust-io.com/extensions/ca2a/v0.1"
+NODE_MEMBERS = ("identity", "log_id", "log_key", "boot_entry", "config_digest", "receipts")
 
 
 def jcs(value: object) -> bytes:
@@ -150,7 +151,7 @@ def software_offer(channel_key: str, nonce: str, challenge: str | None) -> Json:
 def offer_bytes(offer: Json, node: Json) -> bytes:
     claims = offer["attestation"]
     statement = {
-        **{name: node[name] for name in ("identity", "log_id", "log_key", "boot_entry", "config_digest", "receipts")},
+        **{name: node[name] for name in (*NODE_MEMBERS, "retention") if name in node},
         **{name: claims[name] for name in ("platform", "measurement", "nonce")},
         "channel_public_key": offer["channel_public_key"],
         "role": claims.get("role", "callee"),
@@ -162,6 +163,32 @@ def offer_bytes(offer: Json, node: Json) -> bytes:
 def sign_offer(offer: Json, node: Json, key: Ed25519PrivateKey) -> Json:
     node = {"identity": public(key), **node}
     return offer | {URI: node | {"signature": key.sign(offer_bytes(offer, node)).hex()}}
+
+
+def node_digest(offer: Json) -> str:
+    named = {name: offer[URI][name] for name in NODE_MEMBERS} | {"channel_public_key": offer["channel_public_key"]}
+    return digest(tagged("ca2ad/node/v1", named))
+
+
+def greeting(fields: Json, key: Ed25519PrivateKey) -> str:
+    body = b"".join(
+        [
+            bytes.fromhex(fields["random_hex"]),
+            fields["time_ms"].to_bytes(8, "big"),
+            raw(public(key)),
+            raw(fields["resumes"]) if fields["resumes"] else bytes(32),
+            bytes([fields["renews"]]),
+            raw(fields["caller_channel_key"]) if fields["caller_channel_key"] else bytes(32),
+        ]
+    )
+    return "ca2ad1." + b64u(body + key.sign(b"ca2ad/nonce/v1\0" + body))
+
+
+def tdx_report_data(offer: Json) -> bytes:
+    """For a callee's signed answer to a greeting."""
+    texts = (offer["channel_public_key"].encode(), offer["attestation"]["nonce"].encode())
+    binding = b"ca2a-tdx-v1|" + b"".join(len(text).to_bytes(4, "big") + text for text in texts)
+    return hashlib.sha256(binding).digest() + raw(node_digest(offer))
 
 
 def sign_trace(record: Json, key: Ed25519PrivateKey) -> Json:

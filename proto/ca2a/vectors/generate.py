@@ -91,6 +91,28 @@ def offers() -> list[Json]:
     ]
 
 
+def greetings() -> list[Json]:
+    def case(name: str, said: Json, retention: Json) -> Json:
+        fields = {"random_hex": seed(name)[:16].hex(), "time_ms": NOW * 1000} | said
+        nonce = ext.greeting(fields, CALLER)
+        offer = ext.software_offer(AUDIENCE, nonce, CHALLENGE)
+        offer["attestation"] |= {"platform": "tdx", "measurement": f"sha384:{bytes(48).hex()}"}
+        offer = ext.sign_offer(offer, NODE | retention, CALLEE)
+        return {
+            "name": name,
+            "expect": "ok",
+            "greeting": fields,
+            "nonce": nonce,
+            "offer": offer,
+            "node_digest": ext.node_digest(offer),
+            "report_data_hex": ext.tdx_report_data(offer).hex(),
+        }
+
+    first = case("first", {"resumes": None, "renews": False, "caller_channel_key": None}, {})
+    renewal = {"resumes": first["node_digest"], "renews": True, "caller_channel_key": public(CALLER_CHANNEL)}
+    return [first, case("renewal", renewal, {"retention": {"lifetime": 3600, "remaining": 800}})]
+
+
 @dataclass(frozen=True)
 class Call:
     """An honest call, unless a field says otherwise."""
@@ -284,6 +306,7 @@ def main() -> None:
         },
         "chains": chains(),
         "offers": offers(),
+        "greetings": greetings(),
         "requests": [call.case() for call in CALLS],
         "replies": replies(),
         "data_boxes": data_boxes(),

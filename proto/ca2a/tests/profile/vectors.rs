@@ -5,11 +5,11 @@ use ca2ad_profile::{
     chain::Chain,
     challenge::Challenges,
     crypto::{ChannelSecret, SecretKey, SigningKey},
-    extension::{data, task::REQUEST_REL},
+    extension::{data, resumption::Greeting, task::REQUEST_REL},
     inbound::Decision,
     json,
     message::Binding,
-    offer::{Assurance, Expected, NoVerifier, Offer},
+    offer::{Assurance, EvidenceVerifier, Expected, NoVerifier, Offer, Role},
     policy::Policy,
     verdict::Verdict,
 };
@@ -60,6 +60,36 @@ fn bound_ids_match_the_vectors() {
         let chain = Chain::from_values(case["chain"].as_array().unwrap()).unwrap();
         assert_eq!(json!(chain.digest()), case["digest"]);
         as_expected(&case, chain.verify(&trust(&callee().roots)));
+    }
+}
+
+#[test]
+fn greetings_and_their_answers_match_the_vectors() {
+    /// The vectors hold no evidence, only what it must bind.
+    struct Binds(Vec<u8>);
+    impl EvidenceVerifier for Binds {
+        fn verify(&self, offer: &Offer) -> Result<Assurance> {
+            assert_eq!(offer.report_data(offer.signer())?.to_vec(), self.0);
+            Ok(Assurance::Simulated)
+        }
+    }
+    for case in cases("greetings") {
+        let nonce = case["nonce"].as_str().unwrap();
+        let received = Greeting::read(nonce).unwrap();
+        let Greeting { random, time_ms, resumes, renews, caller_channel_key, .. } = received.greeting;
+        let fields = json!({
+            "random_hex": hex::encode(random), "time_ms": time_ms, "resumes": resumes, "renews": renews,
+            "caller_channel_key": caller_channel_key,
+        });
+        assert_eq!(fields, case["greeting"]);
+        assert!(received.is_genuine());
+        assert_eq!(received.greeting.to_nonce(&SigningKey::from_seed(&secret("caller"))), nonce);
+
+        let verifier = &Binds(bytes(&case["report_data_hex"]));
+        let expected = Expected { role: Role::Callee, nonce, at_least: Assurance::Simulated, verifier };
+        let appraised = Offer::from_value(&case["offer"]).unwrap().appraise(&expected).unwrap();
+        assert_eq!(json!(appraised.identity().unwrap().digest(appraised.channel_key())), case["node_digest"]);
+        assert_eq!(appraised.offer().to_value(), case["offer"]);
     }
 }
 
