@@ -88,15 +88,23 @@ impl Collateral {
         Self::from_stored(json, limits::COLLATERAL_BYTES, limits::COLLATERAL_ITEMS)
     }
 
-    /// Reads the same format under the far tighter limits for what comes with one offer.
-    pub fn from_peer(json: &[u8]) -> Result<Self, Refusal> {
-        Self::from_stored(json, limits::PEER_COLLATERAL_BYTES, limits::PEER_COLLATERAL_ITEMS)
+    /// Reads our JSON or a PEM chain, under the far tighter limits for what comes with one offer.
+    pub fn from_peer(bytes: &[u8]) -> Result<Self, Refusal> {
+        if bytes.starts_with(b"{") {
+            return Self::from_stored(bytes, limits::PEER_COLLATERAL_BYTES, limits::PEER_COLLATERAL_ITEMS);
+        }
+        within_limit(bytes, limits::PEER_COLLATERAL_BYTES, "a chain")?;
+        let mut collateral = Self::default();
+        collateral.add_pem(bytes, limits::PEER_COLLATERAL_ITEMS).map(|()| collateral)
     }
 
-    /// Reads our JSON, dcap-qvl's, a TCB info or QE identity as Intel's PCS sends it, or certificates and CRLs
-    /// as PEM, DER or hex.
+    /// Reads our JSON, dcap-qvl's, a TCB info or QE identity as Intel's PCS sends it, a certificate table, or
+    /// certificates and CRLs as PEM, DER or hex.
     pub fn from_file(bytes: &[u8]) -> Result<Self, Refusal> {
         within_limit(bytes, limits::COLLATERAL_BYTES, "collateral")?;
+        if TABLE_GUIDS.iter().any(|guid| bytes.starts_with(&guid.to_be_bytes())) {
+            return Self::from_certificate_table(bytes);
+        }
         let text = without_bom(bytes).trim_ascii();
         let mut collateral = Self::default();
         if !text.starts_with(b"{") {
@@ -182,12 +190,15 @@ impl Collateral {
         if let Ok(der) = hex::decode(text) {
             return self.add_der(&der);
         }
-        let blocks = pem::parse_many(text).map_err(|cause| malformed("PEM", cause))?;
-        let expected = "DER, or PEM, hex or JSON saved as UTF-8";
-        ensure!(!blocks.is_empty(), CollateralFormat, expected, "none of these");
+        self.add_pem(text, limits::COLLATERAL_ITEMS)
+    }
+
+    fn add_pem(&mut self, text: &[u8], max_items: usize) -> Result<(), Refusal> {
         let begun = text.windows(11).filter(|window| window == b"-----BEGIN ").count();
+        within_count(begun, max_items)?;
+        let blocks = pem::parse_many(text).map_err(|cause| malformed("PEM", cause))?;
+        ensure!(begun > 0, CollateralFormat, "DER, or PEM, hex or JSON saved as UTF-8", "none of these");
         ensure!(begun == blocks.len(), CollateralFormat, "PEM", "a block that has no END line");
-        within_count(blocks.len(), limits::COLLATERAL_ITEMS)?;
         for block in blocks {
             match block.tag() {
                 "CERTIFICATE" => self.add_certificate(Certificate::parse(block.contents())?.into()),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Collateral;
 use crate::{
     Check, Digest, Refusal,
-    pki::{Authorities, Authority, Certificate, Crl, Trust},
+    pki::{Authorities, Authority, Certificate, Crl, Revocations, Trust},
     refusal::ensure,
     snp,
     tdx::{Document, Signers},
@@ -78,10 +78,13 @@ impl Collateral {
                 new.period.from <= at && new.period > old.period && loses_nothing
             },
         );
-        self.documents.retain(|_, one| at <= one.period.until || !signers.of(one).is_empty());
+        // Whoever holds a revoked key could sign any evaluation number.
+        let is_unrevoked = |by: &Authority<'_>| Revocations::of(by.root, &before).check(by.certificate).is_ok();
+        let signer = |document: &Document| signers.of(document).into_iter().find(is_unrevoked);
+        self.documents.retain(|_, one| at <= one.period.until || signer(one).is_some());
         retain_unsuperseded(
             &mut self.documents,
-            |one| Some((signers.of(one).first()?.root.digest, one.subject)),
+            |one| Some((signer(one)?.root.digest, one.subject)),
             |old: &Document, new| new.period.from <= at && (new.evaluation, new.period) > (old.evaluation, old.period),
         );
     }

@@ -56,8 +56,10 @@ impl Pinned {
         if chain.as_ref().is_none_or(|[.., root]| Revocations::of(root, collateral).is_empty()) {
             self.loosen("require_crl", false, "no CRL came with this report; remove this once you have AMD's");
         }
-        if report.vmpl != 0 {
-            self.loosen("vmpl", report.vmpl, "the report is not from the guest's most privileged level");
+        match report.vmpl {
+            0 => (),
+            1..=3 => self.loosen("vmpl", report.vmpl, "the report is not from the guest's most privileged level"),
+            _ => self.line("# No policy admits this report: its VMPL is none of a guest's."),
         }
         let guest = GuestPolicy(report.guest_policy.0);
         if guest.migrate_ma_allowed() {
