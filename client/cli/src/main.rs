@@ -1,11 +1,13 @@
 //! `ca2actl`, for operators and auditors.
 
 mod admin;
+mod appraise;
 mod chains;
 mod daemon;
 mod demo;
 mod failure;
 mod files;
+mod inspect;
 mod ledger;
 mod output;
 mod payload;
@@ -65,6 +67,8 @@ enum Verb {
     VerifyChain(verify::ChainArgs),
     VerifyDag(verify::DagArgs),
     VerifyLineage(verify::LineageArgs),
+    Appraise(appraise::Appraise),
+    Inspect(inspect::Inspect),
     Seal(payload::Seal),
     Open(payload::Open),
     Append(ledger::Append),
@@ -110,6 +114,8 @@ async fn main() -> ExitCode {
         Verb::VerifyChain(args) => return args.run(),
         Verb::VerifyDag(args) => return args.run(),
         Verb::VerifyLineage(args) => return args.run(),
+        Verb::Appraise(args) => return args.run(),
+        Verb::Inspect(args) => args.run(out),
         Verb::Seal(args) => args.run(daemon, out).await,
         Verb::Open(args) => args.run(daemon, out).await,
         Verb::Append(args) => args.run(daemon, out).await,

@@ -3,6 +3,7 @@
 mod admin;
 mod authority;
 mod data;
+mod evidence;
 mod ledger;
 mod offline;
 mod usage;
