@@ -98,7 +98,9 @@ impl Pinned {
                     self.loosen("tcb_statuses", statuses, "Intel does not rate this platform as up to date");
                 }
             }
-            Err(_) => self.line("# No collateral gave this platform a TCB status, so the default, UpToDate, stands."),
+            Err(refusal) => {
+                self.line(format_args!("# No TCB status is known, so only UpToDate is allowed: {refusal}."))
+            }
         }
         if quote.has_service_td() {
             self.loosen("allow_service_td", true, "a service TD can reach into this TD");

@@ -73,6 +73,9 @@ fn name_fault(fault: &str, quote: &TdxClaims) -> Refusal {
         Check::TcbLevel.refusal("a platform and a module that meet some level in the TCB info", found)
     } else if mentions(&["TCB status is invalid: Revoked"]) {
         Check::TcbStatus.refusal("a TCB that is not revoked", TcbStatus::Revoked)
+    } else if mentions(&["CrlExpired"]) {
+        // dcap-qvl ends a CRL one second before we do.
+        Check::CollateralValidity.refusal("CRLs that are valid", "one that has just expired")
     } else if mentions(&["TDX module identity check"]) {
         Check::TdxModule.refusal("the TDX module that the TCB info describes", fault)
     } else if mentions(&["QE MRSIGNER", "QE ISV", "QE MISCSELECT", "QE ATTRIBUTES", "QE report validation"]) {

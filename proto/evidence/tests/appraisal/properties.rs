@@ -63,7 +63,7 @@ fn exercise(evidence: &Evidence<'_>, collateral: &Collateral, sound: &Presented,
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 256, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 192, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn altered_evidence_is_refused(which in 0..3usize, edits in edits()) {

@@ -75,6 +75,7 @@ fn collateral() -> Vec<Case<Guest>> {
         case(CollateralValidity, |g| g.qe_identity.next_update = NOW - 1),
         case(CollateralValidity, |g| g.root_crl.next_update = Some(NOW - 1)),
         case(CollateralValidity, |g| g.pck_crl.next_update = Some(NOW - 1)),
+        case(CollateralValidity, |g| g.pck_crl.next_update = Some(NOW)),
         case(CertificateValidity, |g| g.tcb_signer.not_after = NOW - 1),
         case(Revocation, |g| g.pck_crl.revoked = vec![g.pck.serial]),
         case(Revocation, |g| g.root_crl.revoked = vec![g.pck_ca.serial]),
