@@ -62,7 +62,7 @@ impl<'a> Access<'a> {
                     time_ms: clock.now_ms(),
                     caller: agent.keys.identity.public(),
                     resumes: session.and_then(|session| session.node),
-                    renews: session.is_some() && plan.wants_evidence,
+                    renews: session.is_some() && plan.wants_evidence(),
                     caller_channel_key: session.and_then(|session| session.own_key.as_ref()).map(ChannelSecret::public),
                 };
                 (plan, greeting.to_nonce(&agent.keys.identity))
@@ -82,17 +82,13 @@ impl<'a> Access<'a> {
         let slot = agent.peers.reserve(limits.handles)?;
         let handshake = agent.handshakes.take(handshake)?;
         let (name, config) = (handshake.peer_name.clone(), self.peer_config(&handshake.peer_name)?);
-        let (appraised, judged) = self.judge_offer(&handshake, config, offer).map_err(|error| {
-            if handshake.plan.wants_evidence {
-                agent.sessions.settle(&name, None);
-            }
-            error.context(format_args!("peer {name}"))
-        })?;
+        let (appraised, judged) =
+            self.judge_offer(&handshake, config, offer).map_err(|error| error.context(format_args!("peer {name}")))?;
 
         let node = appraised.identity().map(|node| node.digest(appraised.channel_key()));
         let resumed = judged.as_ref().is_some_and(Judged::resumed);
         // A software peer's offer is whole every time, so only our own key has anything to resume.
-        let goes_on = resumed || (judged.is_none() && !handshake.plan.wants_evidence);
+        let goes_on = resumed || (judged.is_none() && !handshake.plan.wants_evidence());
         let continued = handshake
             .plan
             .resumes
@@ -119,8 +115,10 @@ impl<'a> Access<'a> {
                 if is_new { extension::resumption::Retention { remaining: 0, ..retention } } else { retention }
             }));
             if is_new {
-                agent.sessions.settle(&name, Some(session.clone()));
+                agent.sessions.settle(&name, session.clone());
             }
+            // Only now, so that those who wait for its turn to end find the session.
+            drop(handshake);
             let lifetime = limits.peer_lifetime.0;
             let lifetime = if session.backing.is_some() { lifetime.min(session.remaining()) } else { lifetime };
             let peer = Peer {

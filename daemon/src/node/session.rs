@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -71,7 +71,14 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Plan {
     pub resumes: Option<Arc<Session>>,
-    pub wants_evidence: bool,
+    turn: Option<Turn>,
+}
+
+/// A handshake's turn to fetch evidence. However that ends, the turn passes to one that waits.
+struct Turn {
+    sessions: Weak<Sessions>,
+    peer: String,
+    since: Instant,
 }
 
 impl Session {
@@ -152,18 +159,20 @@ impl Session {
 
 impl Sessions {
     /// If another handshake is already fetching the evidence that this one needs, waits a while for it.
-    pub async fn plan(&self, peer: &str, now: u64) -> Plan {
-        match self.try_plan(peer, now, true) {
-            Ok(plan) => plan,
-            Err((mut ended, deadline)) => {
-                tokio::time::timeout_at(deadline.into(), ended.changed()).await.ok();
-                self.try_plan(peer, now, false).unwrap_or_default()
+    pub async fn plan(self: &Arc<Self>, peer: &str, now: u64) -> Plan {
+        let patience_ends = Instant::now() + PATIENCE;
+        loop {
+            match self.try_plan(peer, now, Instant::now() < patience_ends) {
+                Ok(plan) => return plan,
+                Err((mut ended, deadline)) => {
+                    tokio::time::timeout_at(deadline.min(patience_ends).into(), ended.changed()).await.ok();
+                }
             }
         }
     }
 
     fn try_plan(
-        &self,
+        self: &Arc<Self>,
         peer: &str,
         now: u64,
         may_wait: bool,
@@ -178,21 +187,35 @@ impl Sessions {
             .filter(|session| session.node.is_some() && session.is_within(RELIED_ON) && is_valid(session));
         let could_resume = line.session.as_ref().is_none_or(|session| session.node.is_some());
         match (&resumes, other_ends) {
-            (Some(session), other) if other.is_some() || session.is_within(RENEWAL) => {
-                Ok(Plan { resumes, wants_evidence: false })
-            }
+            (Some(session), other) if other.is_some() || session.is_within(RENEWAL) => Ok(Plan { resumes, turn: None }),
             (None, Some(deadline)) if may_wait && could_resume => Err((line.ended.subscribe(), deadline)),
             _ => {
-                line.attesting = Some(Instant::now());
-                Ok(Plan { resumes, wants_evidence: true })
+                let since = *line.attesting.insert(Instant::now());
+                Ok(Plan { resumes, turn: Some(Turn { sessions: Arc::downgrade(self), peer: peer.to_owned(), since }) })
             }
         }
     }
 
-    /// Ends a handshake that did not resume, with its new session if it succeeded.
-    pub fn settle(&self, peer: &str, session: Option<Arc<Session>>) {
+    /// Keeps the session that a handshake has begun.
+    pub fn settle(&self, peer: &str, session: Arc<Session>) {
         if let Some(line) = self.0.lock().get_mut(peer) {
-            (line.session, line.attesting) = (session.or(line.session.take()), None);
+            (line.session, line.attesting) = (Some(session), None);
+            line.ended.send_replace(());
+        }
+    }
+}
+
+impl Plan {
+    pub fn wants_evidence(&self) -> bool {
+        self.turn.is_some()
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let Some(sessions) = self.sessions.upgrade() else { return };
+        if let Some(line) = sessions.0.lock().get_mut(&self.peer).filter(|line| line.attesting == Some(self.since)) {
+            line.attesting = None;
             line.ended.send_replace(());
         }
     }
