@@ -7,8 +7,9 @@ use std::{
 };
 
 use ca2ad_profile::{
+    challenge::stated_expiry,
     crypto::{ChannelSecret, Digest},
-    extension::resumption::Retention,
+    extension::resumption::{EVIDENCE_GRACE, Retention},
     offer::Offer,
 };
 use parking_lot::Mutex;
@@ -134,7 +135,11 @@ impl Session {
         let Some(keeps_for) = keeps_for else { return Ok((attest(bare).await?, None)) };
         let mut own_report = self.own_report.lock().await;
         let is_fresh = |report: &&OwnReport| {
-            report.asked.elapsed() < REPORT_REUSE.min(keeps_for / 2) && Some(report.asked) > refused
+            // The report may answer a challenge that was long stale. Both expiries are on the callee's clock.
+            let expiries = stated_expiry(&report.offer.nonce).zip(stated_expiry(&bare.nonce));
+            expiries.is_some_and(|(answered, present)| present.abs_diff(answered) <= EVIDENCE_GRACE)
+                && report.asked.elapsed() < REPORT_REUSE.min(keeps_for / 2)
+                && Some(report.asked) > refused
         };
         if let Some(report) = own_report.as_ref().filter(is_fresh) {
             return Ok((report.offer.clone(), Some(report.asked)));

@@ -76,6 +76,11 @@ impl Challenges {
     }
 }
 
+/// The expiry that a challenge states, on its issuer's clock. Only the issuer can tell whether it is true.
+pub fn stated_expiry(challenge: &str) -> Option<u64> {
+    challenge.strip_prefix("v1.")?.split_once('.')?.0.parse().ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
