@@ -2,6 +2,7 @@
 
 use std::io;
 
+use ca2ad_evidence::Platform;
 use ca2ad_profile::crypto::SecretKey;
 use sev::firmware::guest::{DerivedKey, Firmware, GuestFieldSelect};
 use zeroize::Zeroizing;
@@ -26,7 +27,10 @@ pub(crate) fn state_key(derive: Derive, report: &OwnEvidence) -> Result<SecretKe
         Reason::AttestationUnavailable
             .because(format_args!("cannot derive the state key through /dev/sev-guest: {cause}"))
     };
-    let request = request(report.view().raw).ok_or_else(|| unavailable(&"the guest's report is not SEV-SNP's"))?;
+    let report = Some(report.view()).filter(|report| report.platform == Platform::SevSnp);
+    let request = report
+        .and_then(|report| request(report.raw))
+        .ok_or_else(|| unavailable(&"the guest's report is not SEV-SNP's"))?;
     let derived = Zeroizing::new(derive(request).map_err(|cause| unavailable(&cause))?);
     Ok(SecretKey::derive(&[], derived.as_slice(), "ca2ad/state-key/v1"))
 }
