@@ -51,6 +51,7 @@ impl<'a> Access<'a> {
     pub fn start_handshake(&self, peer_name: String) -> Result<impl Future<Output = (String, String)> + use<'a>> {
         let config = self.peer_config(&peer_name)?;
         let needs_reports = config.evidence_policy.is_some() || (config.mutual && self.node.guest.is_some());
+        let pinned = config.identity;
         let (clock, agent, limits) = (&self.node.clock, self.agent.clone(), self.limits());
         let slot = agent.handshakes.reserve(limits.handles)?;
         Ok(async move {
@@ -65,7 +66,8 @@ impl<'a> Access<'a> {
                     renews: session.is_some() && plan.wants_evidence(),
                     caller_channel_key: session.and_then(|session| session.own_key.as_ref()).map(ChannelSecret::public),
                 };
-                (plan, greeting.to_nonce(&agent.keys.identity))
+                let callee = pinned.or(session.and_then(|session| session.identity));
+                (plan, greeting.to_nonce(&agent.keys.identity, callee))
             } else {
                 (Plan::default(), random_id())
             };
@@ -105,7 +107,13 @@ impl<'a> Access<'a> {
 
         let is_new = continued.is_none();
         let new = || {
-            Arc::new(Session::new(node, backing, config.mutual, limits.resumption_lifetime.0, self.node.clock.now()))
+            Arc::new(Session::new(
+                &appraised,
+                backing,
+                config.mutual,
+                limits.resumption_lifetime.0,
+                self.node.clock.now(),
+            ))
         };
         let session = continued.unwrap_or_else(new);
         Ok(async move {

@@ -60,12 +60,12 @@ impl KnownCallers {
         }
     }
 
-    /// Whether a known caller made this greeting, and nobody has used it before.
-    pub fn greets(&self, received: &Received, is_pinned: bool, now_ms: u64) -> bool {
+    /// Whether a known caller made this greeting for `callee`, and nobody has used it before.
+    pub fn greets(&self, received: &Received, callee: PublicKey, is_pinned: bool, now_ms: u64) -> bool {
         let (caller, time_ms) = (received.greeting.caller, received.greeting.time_ms);
         let is_recent = time_ms.abs_diff(now_ms) <= limits::CLOCK_SKEW * 1000;
         let is_known = is_pinned || self.0.lock().contains_key(&caller);
-        if !(is_recent && is_known && received.is_genuine()) {
+        if !(is_recent && is_known && received.is_genuine(callee)) {
             return false;
         }
         let mut known = self.0.lock();

@@ -57,9 +57,9 @@ impl<'a> Access<'a> {
     /// A caller is known if the config pins it or a call of its was admitted in this run.
     fn lane(&self, received: Option<Received>) -> Lane {
         let Some(received) = received else { return Lane::Stranger };
-        let caller = received.greeting.caller;
+        let (caller, callee) = (received.greeting.caller, self.agent.keys.identity.public());
         let is_pinned = self.agent.config.peers.values().any(|peer| peer.identity == Some(caller));
-        let is_known = self.agent.tasks.known_callers.greets(&received, is_pinned, self.node.clock.now_ms());
+        let is_known = self.agent.tasks.known_callers.greets(&received, callee, is_pinned, self.node.clock.now_ms());
         if is_known { Lane::Known(caller) } else { Lane::Stranger }
     }
 }

@@ -8,9 +8,9 @@ use std::{
 
 use ca2ad_profile::{
     challenge::stated_expiry,
-    crypto::{ChannelSecret, Digest},
+    crypto::{ChannelSecret, Digest, PublicKey},
     extension::resumption::{EVIDENCE_GRACE, Retention},
-    offer::Offer,
+    offer::{Appraised, Offer},
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -30,6 +30,7 @@ const RELIED_ON: f64 = 0.9;
 pub(super) struct Session {
     /// The peer's node digest. Absent if it lacks our extension, and so cannot resume.
     pub node: Option<Digest>,
+    pub identity: Option<PublicKey>,
     /// Absent if the peer is software.
     pub backing: Option<Arc<Backing>>,
     /// The key that our own offers attest, if the config asks for mutual attestation.
@@ -83,16 +84,11 @@ struct Turn {
 }
 
 impl Session {
-    pub fn new(
-        node: Option<Digest>,
-        backing: Option<Arc<Backing>>,
-        mutual: bool,
-        lifetime: Duration,
-        now: u64,
-    ) -> Self {
+    pub fn new(peer: &Appraised, backing: Option<Arc<Backing>>, mutual: bool, lifetime: Duration, now: u64) -> Self {
         let valid_for = backing.as_ref().map(|backing| Duration::from_secs(backing.valid_until.saturating_sub(now)));
         Self {
-            node,
+            node: peer.identity().map(|node| node.digest(peer.channel_key())),
+            identity: peer.identity().map(|node| node.identity),
             backing,
             own_key: mutual.then(ChannelSecret::generate),
             began: Instant::now(),

@@ -170,7 +170,7 @@ def node_digest(offer: Json) -> str:
     return digest(tagged("ca2ad/node/v1", named))
 
 
-def greeting(fields: Json, key: Ed25519PrivateKey) -> str:
+def greeting(fields: Json, key: Ed25519PrivateKey, callee: str | None) -> str:
     body = b"".join(
         [
             bytes.fromhex(fields["random_hex"]),
@@ -181,7 +181,7 @@ def greeting(fields: Json, key: Ed25519PrivateKey) -> str:
             raw(fields["caller_channel_key"]) if fields["caller_channel_key"] else bytes(32),
         ]
     )
-    return "ca2ad1." + b64u(body + key.sign(b"ca2ad/nonce/v1\0" + body))
+    return "ca2ad1." + b64u(body + key.sign(b"ca2ad/nonce/v1\0" + body + (raw(callee) if callee else bytes(32))))
 
 
 def tdx_report_data(offer: Json) -> bytes:

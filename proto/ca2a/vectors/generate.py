@@ -94,7 +94,8 @@ def offers() -> list[Json]:
 def greetings() -> list[Json]:
     def case(name: str, said: Json, retention: Json) -> Json:
         fields = {"random_hex": seed(name)[:16].hex(), "time_ms": NOW * 1000} | said
-        nonce = ext.greeting(fields, CALLER)
+        callee = public(CALLEE) if said["resumes"] else None
+        nonce = ext.greeting(fields, CALLER, callee)
         offer = ext.software_offer(AUDIENCE, nonce, CHALLENGE)
         offer["attestation"] |= {"platform": "tdx", "measurement": f"sha384:{bytes(48).hex()}"}
         offer = ext.sign_offer(offer, NODE | retention, CALLEE)
@@ -102,6 +103,7 @@ def greetings() -> list[Json]:
             "name": name,
             "expect": "ok",
             "greeting": fields,
+            "callee": callee,
             "nonce": nonce,
             "offer": offer,
             "node_digest": ext.node_digest(offer),

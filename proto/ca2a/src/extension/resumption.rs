@@ -46,10 +46,10 @@ pub struct Retention {
 }
 
 impl Greeting {
-    /// `key` is the private half of `self.caller`.
-    pub fn to_nonce(&self, key: &SigningKey) -> String {
-        let body = self.to_bytes();
-        format!("{PREFIX}{}", to_b64u(&[&body[..], &key.sign(&[TAG, &body].concat()).0].concat()))
+    /// `key` is the private half of `self.caller`. Naming the `callee` keeps the greeting from being of use at another.
+    pub fn to_nonce(&self, key: &SigningKey, callee: Option<PublicKey>) -> String {
+        let signature = key.sign(&self.signed_bytes(callee));
+        format!("{PREFIX}{}", to_b64u(&[&self.to_bytes()[..], &signature.0].concat()))
     }
 
     pub fn read(nonce: &str) -> Option<Received> {
@@ -72,6 +72,10 @@ impl Greeting {
         Some(Received { greeting, signature: Signature(signature.try_into().ok()?) })
     }
 
+    fn signed_bytes(self, callee: Option<PublicKey>) -> Vec<u8> {
+        [TAG, &self.to_bytes(), &callee.map_or([0; 32], |callee| callee.0)].concat()
+    }
+
     fn to_bytes(self) -> Vec<u8> {
         [
             &self.random[..],
@@ -86,8 +90,10 @@ impl Greeting {
 }
 
 impl Received {
-    pub fn is_genuine(&self) -> bool {
-        self.greeting.caller.verifies(&[TAG, &self.greeting.to_bytes()].concat(), &self.signature)
+    /// Whether its caller made it, for this callee or for one whose identity it did not know.
+    pub fn is_genuine(&self, callee: PublicKey) -> bool {
+        let is_for = |callee| self.greeting.caller.verifies(&self.greeting.signed_bytes(callee), &self.signature);
+        is_for(Some(callee)) || is_for(None)
     }
 }
 

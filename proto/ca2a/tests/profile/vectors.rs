@@ -82,8 +82,11 @@ fn greetings_and_their_answers_match_the_vectors() {
             "caller_channel_key": caller_channel_key,
         });
         assert_eq!(fields, case["greeting"]);
-        assert!(received.is_genuine());
-        assert_eq!(received.greeting.to_nonce(&SigningKey::from_seed(&secret("caller"))), nonce);
+        let (caller, callee) = (SigningKey::from_seed(&secret("caller")), SigningKey::from_seed(&secret("callee")));
+        let named = case["callee"].as_str().map(|key| key.parse().unwrap());
+        assert!(received.is_genuine(callee.public()));
+        assert_eq!(received.is_genuine(caller.public()), named.is_none());
+        assert_eq!(received.greeting.to_nonce(&caller, named), nonce);
 
         let verifier = &Binds(bytes(&case["report_data_hex"]));
         let expected = Expected { role: Role::Callee, nonce, at_least: Assurance::Simulated, verifier };
