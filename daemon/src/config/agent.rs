@@ -117,6 +117,9 @@ impl AgentConfig {
                 .collect::<Vec<_>>()
         };
         let mut warnings: Vec<_> = self.evidence_policies().flat_map(of_policy).collect();
+        // Several peers may share a policy.
+        warnings.sort();
+        warnings.dedup();
         let needs_evidence = matches!(self.require_caller_attestation, Requirement::Simulated | Requirement::Hardware);
         if needs_evidence && self.caller_evidence_policy.is_none() {
             warnings.push(

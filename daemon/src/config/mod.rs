@@ -147,9 +147,7 @@ impl Config {
 
     /// What loads, and is probably not what the operator meant.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings: Vec<_> = self.agents.iter().flat_map(|(name, agent)| agent.warnings(name)).collect();
-        warnings.dedup();
-        warnings
+        self.agents.iter().flat_map(|(name, agent)| agent.warnings(name)).collect()
     }
 
     /// Refuses changes that a running daemon cannot follow.
