@@ -166,7 +166,8 @@ impl Config {
 
 /// One line, where the parser's own rendering takes several and repeats the file's text raw.
 fn locate(text: &str, cause: &toml::de::Error) -> String {
-    let message: String = cause.message().chars().take(1000).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let shown = |c: char| if c.is_ascii_graphic() { c.to_string() } else { c.escape_debug().to_string() };
+    let message: String = cause.message().chars().take(1000).map(shown).collect();
     match cause.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
         Some(before) => {
             let line = before.matches('\n').count();
