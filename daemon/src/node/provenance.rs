@@ -48,6 +48,14 @@ impl Node {
         Ok(Reader { node: self, agent: None })
     }
 
+    /// The same view as an earlier [`Reader::agent`], if the uid's grants still allow it.
+    pub fn reader_of(&self, uid: u32, agent: Option<&str>) -> Result<Reader<'_>> {
+        match agent {
+            Some(agent) => self.reader(&Client { uid, agent: agent.to_owned() }),
+            None => self.whole_ledger_reader(uid),
+        }
+    }
+
     /// Returns the record and its entry's index.
     pub fn append_trace(&self, client: &Client, call_id: Digest, mut facts: Facts) -> Result<(TraceRecord, u64)> {
         let agent = self.access(client, Verb::Append)?.agent;
@@ -94,6 +102,11 @@ impl Node {
 }
 
 impl Reader<'_> {
+    /// `None` for the whole ledger.
+    pub fn agent(&self) -> Option<&str> {
+        self.agent.as_deref()
+    }
+
     pub fn get(&self, index: u64) -> Result<Stored> {
         self.visible(self.node.store.get(index)?)
     }
@@ -122,7 +135,7 @@ impl Reader<'_> {
         proven.ok_or_else(|| Reason::InvalidArgument.because("old_size must be from 1 to the size of the ledger"))
     }
 
-    pub fn may_see(&self, stored: &Stored) -> bool {
+    fn may_see(&self, stored: &Stored) -> bool {
         self.agent.is_none() || self.agent == stored.entry.agent
     }
 

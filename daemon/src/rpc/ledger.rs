@@ -13,7 +13,6 @@ use super::{
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
-    node::Client,
     store::{Filter, Stored},
 };
 
@@ -69,10 +68,10 @@ impl LedgerService for Api {
 
     async fn follow_entries(&self, request: Request<v1::FollowEntriesRequest>) -> Reply<Self::FollowEntriesStream> {
         let (client, request) = split(request)?;
-        self.node.reader(&client)?;
+        let agent = self.node.reader(&client)?.agent().map(str::to_owned);
         let (filter, api) = (filter(request.filter)?, self.clone());
         let from = request.start_index.unwrap_or_else(|| *self.node.store.subscribe().borrow());
-        Ok(self.stream(move |sink| async move { api.follow(client, filter, from, sink).await }))
+        Ok(self.stream(move |sink| async move { api.follow(client.uid, agent, filter, from, sink).await }))
     }
 
     async fn prove_inclusion(&self, request: Request<v1::ProveInclusionRequest>) -> Reply<v1::ProveInclusionResponse> {
@@ -130,7 +129,8 @@ impl Api {
 
     async fn follow(
         &self,
-        client: Client,
+        uid: u32,
+        agent: Option<String>,
         filter: Filter,
         mut from: u64,
         sink: Sink<v1::FollowEntriesResponse>,
@@ -138,16 +138,18 @@ impl Api {
         let (mut sizes, mut reloads) = (self.node.store.subscribe(), self.node.reloads.subscribe());
         loop {
             let size = *sizes.borrow_and_update();
-            let (asking, wanted) = (client.clone(), filter.clone());
-            let page =
-                self.blocking(move |node| node.reader(&asking)?.list(&wanted, Some(from), false, DEFAULT_PAGE)).await?;
+            let (view, wanted) = (agent.clone(), filter.clone());
+            let page = self
+                .blocking(move |node| {
+                    node.reader_of(uid, view.as_deref())?.list(&wanted, Some(from), false, DEFAULT_PAGE)
+                })
+                .await?;
             let after_page = page.entries.last().map_or(from, |last| last.index + 1);
             from = page.next.unwrap_or(size.max(after_page));
             for stored in page.entries {
-                // A slow client may still be reading this page after a reload has narrowed its grant.
-                if self.node.reader(&client)?.may_see(&stored) {
-                    send(&sink, Ok(v1::FollowEntriesResponse { entry: Some(entry(stored)) })).await;
-                }
+                // A slow client may still be reading this page after a reload has taken its grant.
+                self.node.reader_of(uid, agent.as_deref())?;
+                send(&sink, Ok(v1::FollowEntriesResponse { entry: Some(entry(stored)) })).await;
             }
             if page.next.is_none() {
                 let woken = tokio::select! {
