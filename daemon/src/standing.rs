@@ -6,7 +6,10 @@ use ca2ad_ledger::{
     entry::Entry,
     event::{ClockChange, Custody, Event, Revocation},
 };
-use ca2ad_profile::crypto::{Digest, PublicKey};
+use ca2ad_profile::{
+    crypto::{Digest, PublicKey},
+    revocation::check_not_ahead,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -45,7 +48,10 @@ impl Standing {
     pub fn apply(&mut self, entry: &Entry) {
         self.mark_ms = self.mark_ms.max(entry.time_ms);
         match &entry.event {
-            Event::Clock(clock) if clock.change == ClockChange::Reset => self.mark_ms = clock.wall_ms,
+            Event::Clock(clock) if clock.change == ClockChange::Reset => {
+                self.mark_ms = clock.wall_ms;
+                self.agents.values_mut().for_each(|agent| forget_if_ahead(&mut agent.revocations_as_of, clock.wall_ms));
+            }
             Event::Boot(boot) => {
                 // Keys that live in memory ended with the last run, and their chains with them.
                 for (name, _) in boot.agents.iter().filter(|(_, keys)| keys.custody == Custody::Memory) {
@@ -84,4 +90,9 @@ impl Standing {
     fn agent(&mut self, entry: &Entry) -> &mut AgentStanding {
         self.agents.entry(entry.agent.clone().unwrap_or_default()).or_default()
     }
+}
+
+/// A snapshot's time only ever rises, so one from before a reset of the clock would outrank every true one.
+pub fn forget_if_ahead(as_of: &mut Option<u64>, now_ms: u64) {
+    as_of.take_if(|as_of| check_not_ahead(*as_of, now_ms / 1000).is_err());
 }

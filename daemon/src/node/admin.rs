@@ -10,6 +10,7 @@ use crate::{
     attestation::derived_key,
     config::{Config, Verb},
     failure::{Reason, Result, require},
+    standing::forget_if_ahead,
 };
 
 /// Proof that the operator is asking.
@@ -154,10 +155,11 @@ impl Admin<'_> {
     pub fn reset_clock(&self) -> Result<(event::Clock, u64)> {
         let node = self.0;
         let _one_change = node.keyring.lock();
-        let _no_entries = node.live.write();
+        let mut live = node.live.write();
         let reset = node.clock.proposed_reset();
         let recorded = node.submit(None, Vec::new(), vec![Event::Clock(reset.clone())])?.wait()?;
         node.clock.recorded(&reset);
+        live.holdings.values_mut().for_each(|held| forget_if_ahead(&mut held.revocations_as_of, reset.wall_ms));
         tracing::warn!(from_ms = reset.mark_ms, to_ms = reset.wall_ms, "the clock's mark was reset");
         Ok((reset, recorded.index))
     }
