@@ -16,6 +16,14 @@ impl Node {
         }
     }
 
+    /// Writes what is still owed, and closes the store. It blocks.
+    pub fn close(&self) {
+        if let Err(cause) = self.record_pending_revocations() {
+            tracing::error!(%cause, "unrecorded revocations are lost; make or import them again after the next start");
+        }
+        self.store.close();
+    }
+
     pub(super) fn record_clock_step(&self) -> Result<()> {
         let _one_change = self.keyring.lock();
         let Some(step) = self.clock.unrecorded_step() else { return Ok(()) };

@@ -81,7 +81,7 @@ pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyh
     }
     spawn_blocking(move || {
         node.guest.iter().for_each(|guest| guest.reports.close());
-        node.store.close();
+        node.close();
     })
     .await?;
     tracing::info!("stopped");
