@@ -34,6 +34,8 @@ pub(super) struct Revocations {
     enforced: RevocationSet,
     /// Enforced and not yet on disk, with the agent that brought each.
     unrecorded: HashMap<(Digest, PublicKey), (String, Statement)>,
+    /// Until a write fails, those are merely on their way there.
+    write_failed: bool,
 }
 
 impl Revocations {
@@ -42,15 +44,16 @@ impl Revocations {
         for (credential, revokers) in revoked {
             revokers.into_iter().for_each(|(revoker, issued_at)| enforced.insert(credential, revoker, issued_at));
         }
-        Self { enforced, unrecorded: HashMap::new() }
+        Self { enforced, unrecorded: HashMap::new(), write_failed: false }
     }
 
     pub fn enforced(&self) -> &RevocationSet {
         &self.enforced
     }
 
-    pub fn unrecorded(&self) -> usize {
-        self.unrecorded.len()
+    /// The statements that must be written again.
+    pub fn overdue(&self) -> impl Iterator<Item = &(String, Statement)> {
+        self.unrecorded.values().take_while(|_| self.write_failed)
     }
 }
 
@@ -98,7 +101,7 @@ impl Node {
 
     pub(super) fn record_pending_revocations(&self) -> Result<()> {
         let mut by_agent = BTreeMap::<String, Vec<Statement>>::new();
-        for (agent, statement) in self.live.read().revocations.unrecorded.values() {
+        for (agent, statement) in self.live.read().revocations.overdue() {
             by_agent.entry(agent.clone()).or_default().push(statement.clone());
         }
         by_agent.iter().try_for_each(|(agent, statements)| self.enforce(agent, statements, None).map(drop))
@@ -131,6 +134,7 @@ impl Node {
         let commit = self.submit(Some(agent), Vec::new(), events);
         drop(live);
         commit.and_then(|commit| Ok(commit.wait()?)).map_err(|cause| {
+            self.live.write().revocations.write_failed = true;
             Reason::LedgerUnavailable.because(format_args!(
                 "the revocation is enforced, but a restart would lose it until it is recorded: {cause}"
             ))
@@ -138,6 +142,7 @@ impl Node {
 
         let mut live = self.live.write();
         live.revocations.unrecorded.retain(|key, _| !statements.contains_key(key));
+        live.revocations.write_failed &= !live.revocations.unrecorded.is_empty();
         let holdings = live.holdings_mut(agent);
         holdings.revocations_as_of = holdings.revocations_as_of.max(as_of);
         tracing::info!(agent, added = new.len(), "recorded revocations");

@@ -142,7 +142,7 @@ impl Node {
 
     fn warnings_about(&self, live: &Live, agents: &[Description]) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.store.trouble());
-        if live.revocations.unrecorded() > 0 {
+        if live.revocations.overdue().next().is_some() {
             warnings
                 .push("some revocations are enforced and not yet recorded; a restart now would lose them".to_owned());
         }
