@@ -1,0 +1,24 @@
+//! What the daemon promises, seen through its socket, its files and its signals. One binary, since linking is slow.
+
+mod access;
+mod attacks;
+mod calls;
+mod chains;
+mod config;
+mod delegation;
+mod durability;
+mod holder;
+mod input;
+mod keys;
+mod ledger;
+mod lifecycle;
+mod limits;
+mod payloads;
+mod pins;
+mod refusals;
+mod reload;
+mod replies;
+mod revocation;
+mod secrets;
+mod support;
+mod verdicts;
