@@ -54,6 +54,18 @@ impl Collateral {
         items
     }
 
+    /// When the first CRL or document is halfway through its life.
+    pub fn half_spent_at(&self) -> Option<u64> {
+        let periods = self.crls().map(|crl| crl.period).chain(self.documents().map(|one| one.period));
+        periods.map(|period| period.from.midpoint(period.until)).min()
+    }
+
+    /// When the newest item begins to be valid.
+    pub fn last_issued_at(&self) -> Option<u64> {
+        let periods = self.certificates().map(|one| one.period).chain(self.crls().map(|crl| crl.period));
+        periods.chain(self.documents().map(|one| one.period)).map(|period| period.from).max()
+    }
+
     /// Drops expired certificates, and what a newer item from the same signer supersedes. The last CRL or document
     /// of its kind stays when it expires: it still holds revocations, and the evaluation number to reach.
     pub fn prune(&mut self, at: u64) {
