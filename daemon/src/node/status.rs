@@ -50,6 +50,7 @@ pub struct GuestStatus {
     pub evidence: Arc<OwnEvidence>,
     pub measured: bool,
     pub reports: Counts,
+    pub trouble: Option<String>,
 }
 
 impl Access<'_> {
@@ -81,6 +82,7 @@ impl Node {
                 evidence,
                 measured: guest.measured,
                 reports: guest.reports.counts(),
+                trouble: guest.reports.trouble(),
             }),
             collateral: live.collateral.items(),
         })

@@ -28,6 +28,7 @@ impl NodeService for Api {
                 reports_made: guest.reports.made,
                 reports_refused: guest.reports.refused,
                 reports_failed: guest.reports.failed,
+                trouble: guest.trouble.unwrap_or_default(),
             }),
             collateral: items(status.collateral),
         }))
