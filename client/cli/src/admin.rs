@@ -39,7 +39,15 @@ pub async fn rekey(daemon: &Daemon, out: Output) -> Result<()> {
         "none" => block.row("state key", "none: the next start makes new identities"),
         source => block.row("state key", format_args!("{source}: the next start needs the one that the config names")),
     };
-    let json = json!({"state_key": answer.state_key, "entry_index": answer.entry_index});
+    block.row("rotated", show::list(&answer.rotated_agents));
+    if !answer.rotated_agents.is_empty() {
+        block.row("next", "issue chains to their new keys, and give those to every peer that pinned the old ones");
+    }
+    let json = json!({
+        "state_key": answer.state_key,
+        "rotated_agents": answer.rotated_agents,
+        "entry_index": answer.entry_index,
+    });
     out.print(block.row("entry", answer.entry_index), &json)
 }
 

@@ -67,6 +67,12 @@ impl From<ca2ad_profile::Error> for Failure {
     }
 }
 
+impl From<ca2ad_evidence::Refusal> for Failure {
+    fn from(refusal: ca2ad_evidence::Refusal) -> Self {
+        Self::new("ATTESTATION_FAILED", refusal)
+    }
+}
+
 impl From<clap::Error> for Failure {
     fn from(error: clap::Error) -> Self {
         let text = error.to_string();

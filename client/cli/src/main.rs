@@ -3,8 +3,10 @@
 mod admin;
 mod appraise;
 mod chains;
+mod collateral;
 mod daemon;
 mod demo;
+mod doctor;
 mod failure;
 mod files;
 mod inspect;
@@ -75,6 +77,11 @@ enum Verb {
     /// Read the ledger
     #[command(subcommand)]
     Ledger(ledger::Verb),
+    /// Fetch, add and list the certificates, CRLs and TCB documents that vouch for evidence
+    #[command(subcommand)]
+    Collateral(collateral::Verb),
+    Evidence(collateral::SaveEvidence),
+    Doctor(doctor::Doctor),
     /// Have the daemon read its config again
     Reload,
     /// Wrap the stored keys under the state key that the config names now
@@ -120,6 +127,9 @@ async fn main() -> ExitCode {
         Verb::Open(args) => args.run(daemon, out).await,
         Verb::Append(args) => args.run(daemon, out).await,
         Verb::Ledger(verb) => verb.run(daemon, out).await,
+        Verb::Collateral(verb) => verb.run(daemon, out).await,
+        Verb::Evidence(args) => args.run(daemon, out).await,
+        Verb::Doctor(args) => return args.run(daemon, out).await.unwrap_or_else(|failure| failure.report(out)),
         Verb::Reload => admin::reload(daemon, out).await,
         Verb::Rekey => admin::rekey(daemon, out).await,
         Verb::Rotate(args) => args.run(daemon, out).await,

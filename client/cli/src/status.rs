@@ -1,10 +1,11 @@
 //! What the daemon says of itself.
 
-use ca2ad_api::v1::{AgentDescription, Assurance, KeyCustody, StatusRequest, StatusResponse};
+use ca2ad_api::v1::{AgentDescription, Assurance, Guest, KeyCustody, StatusRequest, StatusResponse};
 use serde_json::{Value, json};
 
 use crate::{
     chains::ChainView,
+    collateral,
     daemon::Daemon,
     failure::{Failure, Result},
     output::Output,
@@ -22,6 +23,8 @@ pub async fn status(daemon: &Daemon, out: Output) -> Result<()> {
         status.agents = vec![find_agent(&status, &daemon.agent_name)?.clone()];
     }
     let mut blocks = vec![node_block(daemon, &status).to_string()];
+    blocks.extend(status.guest.iter().map(|guest| guest_block(guest).to_string()));
+    blocks.extend((!status.collateral.is_empty()).then(|| collateral::listing(&status.collateral, status.now)));
     blocks.extend(status.agents.iter().map(|agent| agent_block(agent, status.now).to_string()));
     let warnings: Vec<_> =
         status.warnings.iter().map(|text| format!("{} {}", paint(YELLOW, "warning:"), clean(text))).collect();
@@ -79,6 +82,15 @@ fn node_block(daemon: &Daemon, status: &StatusResponse) -> Block {
     block
 }
 
+fn guest_block(guest: &Guest) -> Block {
+    let Guest { platform, measurement, measured, reports_made, reports_refused, reports_failed, .. } = guest;
+    let covers = if *measured { "the image and the config, as the config says" } else { "perhaps the firmware alone" };
+    let mut block = Block::new("Guest");
+    block.row("platform", clean(platform)).row("measurement", clean(measurement)).row("covers", covers);
+    block.row("reports", format_args!("{reports_made} made, {reports_refused} refused, {reports_failed} failed"));
+    block
+}
+
 fn agent_block(agent: &AgentDescription, now: u64) -> Block {
     let mut block = Block::new(format_args!("Agent {}", clean(&agent.name)));
     block.row("identity", &agent.identity_key).row("custody", custody(agent.identity_custody()).1);
@@ -127,6 +139,15 @@ fn node_json(status: &StatusResponse) -> Value {
         "checkpoint": status.checkpoint.as_ref().map(crate::ledger::checkpoint_json),
         "now": status.now,
         "started_at": status.started_at,
+        "guest": status.guest.as_ref().map(|guest| json!({
+            "platform": guest.platform,
+            "measurement": guest.measurement,
+            "measured": guest.measured,
+            "reports_made": guest.reports_made,
+            "reports_refused": guest.reports_refused,
+            "reports_failed": guest.reports_failed,
+        })),
+        "collateral": collateral::to_json(&status.collateral),
         "agents": status.agents.iter().map(agent).collect::<Value>(),
         "warnings": status.warnings,
     })

@@ -34,6 +34,9 @@ pub struct Append {
     /// Something that the record refers to; repeatable
     #[arg(long, value_name = "REL,ID,RESOLVER[,DIGEST]", value_parser = reference)]
     reference: Vec<Reference>,
+    /// A verifier's nonce, which only a record that may claim hardware holds [default: the call id]
+    #[arg(long, value_name = "TEXT")]
+    nonce: Option<String>,
 }
 
 #[derive(Clone)]
@@ -55,7 +58,8 @@ fn reference(text: &str) -> std::result::Result<Reference, &'static str> {
 impl Append {
     pub async fn run(self, daemon: &Daemon, out: Output) -> Result<()> {
         let mut facts = TraceFacts::new(self.model_provider, self.model_id, self.data_class)
-            .model_version(self.model_version.unwrap_or_default());
+            .model_version(self.model_version.unwrap_or_default())
+            .nonce(self.nonce.unwrap_or_default());
         if let Some(hash) = self.transcript_hash {
             facts = facts.transcript(values::trimmed(&hash).to_ascii_lowercase(), self.tool_calls);
         }

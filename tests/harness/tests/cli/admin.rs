@@ -62,7 +62,9 @@ async fn after_rekey_the_identity_opens_under_the_new_state_key() {
     write_state_key(&node.path("new.key"));
     node.config["state_key"]["path"] = json!("new.key");
     node.write_config();
-    let entry = shell.json("rekey")["entry_index"].clone();
+    let rekeyed = shell.json("rekey");
+    assert_eq!(rekeyed["rotated_agents"], json!([]));
+    let entry = &rekeyed["entry_index"];
     fs::remove_file(node.path("state.key")).unwrap();
     node.restart().await;
     assert_eq!(shell.ok("identity"), identity);

@@ -54,6 +54,9 @@ async fn append_signs_the_facts_that_it_is_given() {
     assert_eq!(record.value()["references"][1]["id"], "doc-1");
     assert_has(&shell.ok(&format!("ledger show {}", appended["entry_index"])), text(&appended["record_hash"]));
 
+    let with_nonce = shell.json(&append(&call_id, " --nonce n-1"));
+    assert_eq!(with_nonce["trace_record"]["runtime"].get("nonce"), None, "a software record holds none");
+
     shell.fails(&append(OTHER, ""), "NOT_FOUND");
     shell.fails(&append(&call_id, " --transcript-hash nonsense"), "TRACE_RECORD_INVALID");
     shell.fails(&append(&call_id, " --reference a,b"), "USAGE");

@@ -2,11 +2,14 @@
 
 mod admin;
 mod authority;
+mod collateral;
 mod data;
+mod doctor;
 mod evidence;
 mod ledger;
 mod offline;
 mod usage;
+mod vendor;
 
 use std::{
     fs,
@@ -67,7 +70,7 @@ impl Shell {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(ca2actl());
         command.args(line.split(' ')).current_dir(&self.dir);
-        command.env("CA2AD_SOCKET", &self.socket).env_remove("CLICOLOR_FORCE");
+        command.env("CA2AD_SOCKET", &self.socket).env_remove("CLICOLOR_FORCE").env("NO_PROXY", "127.0.0.1");
         command
     }
 
