@@ -196,7 +196,7 @@ impl Collateral {
     fn add_pem(&mut self, text: &[u8], max_items: usize) -> Result<(), Refusal> {
         let begun = text.windows(11).filter(|window| window == b"-----BEGIN ").count();
         within_count(begun, max_items)?;
-        let blocks = pem::parse_many(text).map_err(|cause| malformed("PEM", cause))?;
+        let blocks = pem::parse_many(text).map_err(|cause| malformed("PEM, or JSON that starts with {", cause))?;
         ensure!(begun > 0, CollateralFormat, "DER, or PEM, hex or JSON saved as UTF-8", "none of these");
         ensure!(begun == blocks.len(), CollateralFormat, "PEM", "a block that has no END line");
         for block in blocks {
