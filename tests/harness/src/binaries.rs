@@ -17,6 +17,11 @@ pub fn ca2actl() -> PathBuf {
     built("ca2actl")
 }
 
+/// The simulator, built from the current sources.
+pub fn ca2ad_sim() -> PathBuf {
+    built("ca2ad-sim")
+}
+
 fn built(name: &str) -> PathBuf {
     static FOLDER: LazyLock<Result<PathBuf, String>> = LazyLock::new(build);
     FOLDER.as_ref().unwrap_or_else(|errors| panic!("cannot build {name}:\n{errors}")).join(name)
@@ -30,7 +35,7 @@ fn build() -> Result<PathBuf, String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
     // `--examples` brings in the dev-dependencies' features, as `cargo test` did, so no dependency is built again.
-    cargo.args(["build", "--workspace", "--bin", "ca2ad", "--bin", "ca2actl", "--examples"]);
+    cargo.args(["build", "--workspace", "--bin", "ca2ad", "--bin", "ca2actl", "--bin", "ca2ad-sim", "--examples"]);
     cargo.arg("--profile").arg(profile).arg("--target-dir").arg(folder.parent().expect("it is in a target folder"));
     // Some build scripts run again when these change, and the outer cargo had none of them.
     let set_for_tests = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");

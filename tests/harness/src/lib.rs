@@ -9,16 +9,18 @@ mod client;
 mod node;
 mod process;
 mod root;
+mod simulator;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-pub use binaries::{ca2actl, ca2ad};
+pub use binaries::{ca2actl, ca2ad, ca2ad_sim};
 pub use calls::{Exchange, Pair, call, facts, task};
 pub use client::{Client, Fault, Rpc, code};
 pub use node::{AGENT_VERBS, Node, temp_dir, uid, write_state_key};
 pub use process::{Exit, Process};
 pub use root::{Root, strings, terms};
 pub use rustix::process::Signal;
+pub use simulator::{Simulator, SimulatorCounts};
 
 /// How long anything may take. Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(120);

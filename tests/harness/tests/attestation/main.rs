@@ -1,0 +1,7 @@
+//! What needs a mounted simulator. `tests/attestation` runs these as root.
+
+mod collector;
+mod command;
+mod folder;
+mod other_collectors;
+mod support;
