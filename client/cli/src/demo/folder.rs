@@ -7,14 +7,14 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use super::{failed, fleet::NAMES};
+use super::{failed, fleet::NAMES, guests::SIMULATORS};
 use crate::{
     failure::{Failure, Result},
     files::{self, PRIVATE, fault},
 };
 
 const MARKER: &str = ".ca2actl-demo";
-const RECORDS: [&str; 5] = ["root.pub", "chain.json", "dag.json", "lineage.json", "revocations.json"];
+const OTHERS: [&str; 6] = [SIMULATORS, "root.pub", "chain.json", "dag.json", "lineage.json", "revocations.json"];
 
 pub struct Folder {
     root: PathBuf,
@@ -37,7 +37,7 @@ impl Folder {
             return Err(failed(format_args!("{name} is too long a path to hold a Unix socket; use a shorter --dir")));
         }
         let marker = root.join(MARKER);
-        let taken = NAMES.iter().chain(&RECORDS).find(|entry| root.join(entry).symlink_metadata().is_ok());
+        let taken = NAMES.iter().chain(&OTHERS).find(|entry| root.join(entry).symlink_metadata().is_ok());
         if let Some(taken) = taken.filter(|_| !marker.exists()) {
             let message = format_args!("{name} holds a '{taken}' that the demo did not make; use another --dir");
             return Err(Failure::new("FILE_EXISTS", message));

@@ -4,21 +4,20 @@ mod audit;
 mod fleet;
 mod folder;
 mod graph;
+mod guests;
+mod processes;
 mod story;
 mod thief;
 
 use std::{fmt::Display, path::PathBuf};
 
+use ca2ad_api::v1::Assurance;
 use ca2ad_profile::{crypto::SigningKey, json, revocation::Snapshot};
 use clap::Args;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::{
-    audit::Audit,
-    fleet::{Fleet, Processes},
-    folder::Folder,
-};
+use self::{audit::Audit, fleet::Fleet, folder::Folder, guests::Guests, processes::Processes};
 use crate::{
     failure::{Failure, Result},
     output::{self, Output},
@@ -32,6 +31,9 @@ pub struct Demo {
     /// Where to keep the configs, ledgers and records [default: a new temporary folder]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Run the daemons on simulated SEV-SNP and TDX guests, which attest each other. It needs FUSE
+    #[arg(long)]
+    simulate: bool,
 }
 
 impl Demo {
@@ -48,7 +50,7 @@ impl Demo {
             }
         };
 
-        let mut processes = Processes::new()?;
+        let mut processes = Processes::new(self.simulate)?;
         let folder = Folder::claim(self.dir)?;
         let mut narrator = Narrator { out, steps: Vec::new() };
         let result = tokio::select! {
@@ -68,7 +70,11 @@ async fn perform(processes: &mut Processes, folder: &Folder, narrator: &mut Narr
     let root = SigningKey::generate();
     let fleet = Fleet::start(processes, folder, root.public()).await?;
     let weakest = fleet.nodes().map(|node| node.status.assurance()).into_iter().min().unwrap_or_default();
-    let (assurance, meaning) = status::assurance(weakest);
+    let (assurance, mut meaning) = status::assurance(weakest);
+    if fleet.guests == Guests::Simulated {
+        expect(weakest == Assurance::Simulated, "the daemons know that their evidence is simulated")?;
+        meaning = "ca2ad-sim signs the evidence under test roots, so it proves nothing about this machine";
+    }
     narrator.out.say(format_args!(
         "{} a planner, a researcher and a database agent, each with its own daemon.\nAssurance is {}: {meaning}.",
         paint(BOLD, "ca2ad demo:"),

@@ -3,11 +3,17 @@
 use std::{sync::OnceLock, time::Duration};
 
 use ca2ad_client::{
-    Admission, Agent, Binding, BoxError, Chain, Decision, Outcome, Task, TraceFacts, Transport, Verdict,
+    Admission, Agent, Assurance, Binding, BoxError, Chain, Decision, Outcome, Peer, Task, TraceFacts, Transport,
+    Verdict,
 };
 use ca2ad_profile::{credential::Terms, crypto::SigningKey};
 
-use super::{Narrator, expect, failed, fleet::Fleet, thief};
+use super::{
+    Narrator, expect, failed,
+    fleet::{Fleet, Node},
+    guests::Guests,
+    thief,
+};
 use crate::{failure::Result, show};
 
 const DAY: u64 = 86_400;
@@ -65,18 +71,22 @@ async fn delegated_task(fleet: &Fleet, narrator: &mut Narrator) -> Result<(Box<A
     let handshake = planner.start_handshake("researcher").await?;
     let offer = researcher.offer(&handshake.nonce).await?;
     let question = task("research", QUESTION).onward(["db.read", "web.search"], Some(Duration::from_secs(DAY / 2)));
-    let mut call = handshake.appraise(offer).await?.prepare(question).await?;
+    let peer = handshake.appraise(offer).await?;
+    let mut call = peer.prepare(question).await?;
     let Decision::Admitted(admission) = researcher.admit(Binding::A2a, &*call.request).await? else {
         return Err(failed("the researcher did not admit the planner's call"));
     };
     let onward = admission.onward_chain.as_ref().ok_or_else(|| failed("the researcher was given no chain"))?;
+    attested(fleet, [&fleet.planner, &fleet.researcher], &peer, admission.caller_assurance, narrator)?;
     narrator.passed("planner → researcher", format_args!("research {:?}", opened(&admission.payload, QUESTION)?))?;
     narrator.passed("", format_args!("passes on {}", grant(onward)))?;
 
     let database = Database::of(fleet);
-    let outcome = researcher.call("database", task("db.read", QUERY).continuing(&admission), &database).await?;
+    let peer = researcher.appraise("database", &database).await?;
+    let outcome = peer.prepare(task("db.read", QUERY).continuing(&admission)).await?.send(&database).await?;
     let rows = outcome.accepted().map_err(failed)?.reply;
     let served = database.served.into_inner().ok_or_else(|| failed("the database served nothing"))?;
+    attested(fleet, [&fleet.researcher, &fleet.database], &peer, served.caller_assurance, narrator)?;
     narrator.passed("researcher → database", format_args!("db.read {:?}", opened(&served.payload, QUERY)?))?;
     narrator.passed("researcher ← database", format_args!("{:?}", opened(&rows, ROWS)?))?;
 
@@ -94,6 +104,20 @@ async fn delegated_task(fleet: &Fleet, narrator: &mut Narrator) -> Result<(Box<A
     Ok((admission, served.request))
 }
 
+/// On simulated guests, holds each end's appraisal of the other to what that other really runs on.
+fn attested(fleet: &Fleet, ends: [&Node; 2], callee: &Peer, caller: Assurance, narrator: &mut Narrator) -> Result<()> {
+    if fleet.guests == Guests::Software {
+        return Ok(());
+    }
+    let [from, to] = ends.map(|node| node.status.guest.clone().unwrap_or_default());
+    expect(
+        [caller, callee.assurance] == [Assurance::Simulated; 2] && callee.measurement.as_ref() == Some(&to.measurement),
+        "both ends appraise each other's simulated evidence",
+    )?;
+    let who = format!("{} ⇄ {}", ends[0].name, ends[1].name);
+    narrator.passed(&who, format_args!("{} and {} attest each other, simulated", from.platform, callee.platform))
+}
+
 /// The database agent, reached without a network.
 struct Database {
     agent: Agent,
@@ -104,6 +128,7 @@ struct Served {
     request: Vec<u8>,
     payload: Option<Vec<u8>>,
     verdict: Vec<u8>,
+    caller_assurance: Assurance,
 }
 
 impl Database {
@@ -121,8 +146,14 @@ impl Transport for Database {
         match self.agent.admit(Binding::A2a, request).await? {
             Decision::Admitted(admission) => {
                 let verdict = admission.reply(ROWS).await?;
-                let (request, payload) = (request.to_vec(), admission.payload);
-                self.served.get_or_init(|| Served { request, payload, verdict: verdict.body.clone() });
+                let (request, payload, caller_assurance) =
+                    (request.to_vec(), admission.payload, admission.caller_assurance);
+                self.served.get_or_init(|| Served {
+                    request,
+                    payload,
+                    verdict: verdict.body.clone(),
+                    caller_assurance,
+                });
                 Ok(verdict)
             }
             Decision::Refused(refused) => Ok(refused.verdict),
