@@ -3,5 +3,6 @@
 mod collector;
 mod command;
 mod folder;
+mod operator;
 mod other_collectors;
 mod support;
