@@ -51,3 +51,38 @@ impl fmt::Display for Provider {
         f.write_str(self.name())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn evidence_that_is_cut_short_or_of_an_unknown_version_is_refused() {
+        for (provider, version, length) in
+            [(Provider::SevGuest, 5, 0x90), (Provider::TdxGuest, 4, 632), (Provider::TdxGuest, 5, 638)]
+        {
+            let evidence = [vec![version, 0], vec![7; length - 2]].concat();
+            assert_eq!(provider.check_evidence(&evidence, &[7; 64]), Ok(()));
+            assert!((0..length).all(|cut| provider.check_evidence(&evidence[..cut], &[7; 64]).is_err()));
+        }
+        let version_6 = [vec![6, 0], vec![7; 1000]].concat();
+        assert_eq!(Provider::TdxGuest.check_evidence(&version_6, &[7; 64]), Err(Fault::unknown_quote()));
+    }
+
+    #[test]
+    fn errors_that_the_simulator_does_not_give_have_their_causes_too() {
+        for (step, errno, cause) in [
+            (Step::Blob, Errno::BADMSG, Cause::KeyLost),
+            (Step::Blob, Errno::NOMEM, Cause::Other),
+            (Step::Blob, Errno::NOENT, Cause::Raced),
+            (Step::File("privlevel"), Errno::INVAL, Cause::Rejected),
+            (Step::File("generation"), Errno::TIMEDOUT, Cause::Other),
+            (Step::Folder, Errno::ROFS, Cause::Denied),
+            (Step::Folder, Errno::EXIST, Cause::Raced),
+        ] {
+            assert_eq!(Fault::of(Provider::SevGuest, "/x".as_ref(), step, &errno.into()).cause, cause, "{errno}");
+        }
+    }
+}
