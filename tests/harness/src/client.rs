@@ -161,5 +161,7 @@ rpcs! {
         rekey(RekeyRequest) -> RekeyResponse;
         rotate_identity(RotateIdentityRequest, agent) -> RotateIdentityResponse;
         reset_clock(ResetClockRequest) -> ResetClockResponse;
+        get_evidence(GetEvidenceRequest) -> GetEvidenceResponse;
+        add_collateral(AddCollateralRequest) -> AddCollateralResponse;
     }
 }
