@@ -25,6 +25,8 @@ pub struct Node {
     pub config: Value,
     /// Added to the daemon's environment at every start.
     pub env: BTreeMap<&'static str, String>,
+    /// What to run in place of `ca2ad`.
+    pub program: Option<PathBuf>,
     process: Option<Process>,
     earlier_logs: String,
     client: Client,
@@ -56,7 +58,7 @@ impl Node {
             "grants": grants,
         });
         let client = Client::new(&dir.path().join("ca2ad.sock"));
-        Self { config, env: BTreeMap::new(), process: None, earlier_logs: String::new(), client, dir }
+        Self { config, env: BTreeMap::new(), program: None, process: None, earlier_logs: String::new(), client, dir }
     }
 
     /// A client that acts as an agent, or names none if `agent` is empty. It follows the node across restarts.
@@ -115,7 +117,7 @@ impl Node {
 
     /// What a start runs.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(ca2ad());
+        let mut command = Command::new(self.program.clone().unwrap_or_else(ca2ad));
         command.arg("--config").arg(self.config_file()).env_remove("CA2AD_LOG").envs(&self.env);
         command
     }

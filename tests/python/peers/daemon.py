@@ -35,8 +35,9 @@ class DaemonError(Exception):
 
 
 class Daemon:
-    def __init__(self, folder: Path, name: str, **settings: Any) -> None:
+    def __init__(self, folder: Path, name: str, attestation: Json | None = None, **settings: Any) -> None:
         self.folder, self.name, self.settings = folder, name, settings
+        self.attestation = attestation or {"provider": "software"}
         folder.mkdir()
         state_key = folder / "state.key"
         state_key.touch(mode=0o600)
@@ -110,7 +111,7 @@ class Daemon:
             "socket": "ca2ad.sock",
             "state_dir": "state",
             "state_key": {"source": "file", "path": "state.key"},
-            "attestation": {"provider": "software"},
+            "attestation": self.attestation,
             "agents": {self.name: self.settings},
             "grants": [
                 {"uid": os.getuid(), "agent": self.name, "verbs": AGENT_VERBS},

@@ -126,32 +126,48 @@ async fn revoking_the_chain_that_brought_evidence_ends_its_appraisal() {
 }
 
 #[tokio::test]
-async fn an_appraisal_ends_with_its_lifetime_or_with_its_collateral() {
+async fn a_callers_appraisal_ends_with_its_lifetime() {
     let honest = Firmware::tdx();
-    let brief = Judge::with(&honest, |config| config["limits"] = json!({"resumption_lifetime": "10ms"})).await;
-    let lasting = Judge::of(&honest).await;
-    let expiry = now() + 5;
-    let peer = Mimic::new(changed(&honest, |_| {}, |tdx| tdx.tcb_info.next_update = expiry));
-    for judge in [&lasting, &brief] {
+    let judge = Judge::with(&honest, |config| config["limits"] = json!({"resumption_lifetime": "1ms"})).await;
+    let peer = Mimic::new(honest);
+    // More than once, since a sweep that happens to come between would hide a missing check.
+    for _ in 0..3 {
         assert_eq!(judge.hear_evidence(Role::Caller, &peer).await, Ok(false));
+        sleep(Duration::from_millis(1)).await;
+        assert_refused(judge.hear_resumption(Role::Caller, &peer).await, NOT_KEPT);
     }
-    for judge in [&brief, &lasting] {
-        let handle = judge.appraise(|nonce| peer.offer(nonce, Role::Callee)).await.unwrap().peer;
-        let early = judge.handshake().await;
-        if std::ptr::eq(judge, &lasting) {
-            wait_for("the TCB info to expire", async || (now() > expiry).then_some(())).await;
-        }
-        sleep(Duration::from_millis(10)).await;
+}
 
-        let offer = json::to_bytes(&peer.sign(peer.claim(&early.nonce, Role::Callee)).to_value());
-        let late = AppraiseOfferRequest { handshake: early.handshake, offer, ..Default::default() };
-        assert_eq!(code(judge.agent.appraise_offer(late).await), "ATTESTATION_FAILED");
-        for role in ROLES {
-            assert_refused(judge.hear_resumption(role, &peer).await, NOT_KEPT);
-        }
-        let call = PrepareCallRequest { peer: handle, ..task("search", b"") };
-        assert_eq!(code(judge.agent.prepare_call(call).await), "UNKNOWN_HANDLE");
-    }
+#[tokio::test]
+async fn a_callees_appraisal_ends_with_its_lifetime() {
+    let honest = Firmware::tdx();
+    let judge = Judge::with(&honest, |config| config["limits"] = json!({"resumption_lifetime": "2s"})).await;
+    assert_callees_appraisal_ends(&judge, &Mimic::new(honest), async { sleep(Duration::from_secs(2)).await }).await;
+}
+
+#[tokio::test]
+async fn every_appraisal_ends_with_its_collateral() {
+    let honest = Firmware::tdx();
+    let (judge, expiry) = (Judge::of(&honest).await, now() + 5);
+    let peer = Mimic::new(changed(&honest, |_| {}, |tdx| tdx.tcb_info.next_update = expiry));
+    assert_eq!(judge.hear_evidence(Role::Caller, &peer).await, Ok(false));
+    let expired = wait_for("the TCB info to expire", async || (now() > expiry).then_some(()));
+    assert_callees_appraisal_ends(&judge, &peer, expired).await;
+    assert_refused(judge.hear_resumption(Role::Caller, &peer).await, NOT_KEPT);
+}
+
+/// For a handle, for a handshake that began in time, and for a new one.
+async fn assert_callees_appraisal_ends(judge: &Judge, peer: &Mimic, end: impl Future) {
+    let handle = judge.appraise(|nonce| peer.offer(nonce, Role::Callee)).await.unwrap().peer;
+    let early = judge.handshake().await;
+    end.await;
+
+    let call = PrepareCallRequest { peer: handle, ..task("search", b"") };
+    assert_eq!(code(judge.agent.prepare_call(call).await), "UNKNOWN_HANDLE");
+    let offer = json::to_bytes(&peer.sign(peer.claim(&early.nonce, Role::Callee)).to_value());
+    let late = AppraiseOfferRequest { handshake: early.handshake, offer, ..Default::default() };
+    assert_eq!(code(judge.agent.appraise_offer(late).await), "ATTESTATION_FAILED");
+    assert_refused(judge.hear_resumption(Role::Callee, peer).await, NOT_KEPT);
 }
 
 #[tokio::test]
