@@ -32,6 +32,7 @@ async fn try_everything(agent: &Client) -> BTreeMap<&'static str, (&'static [&'s
     attempt!(["append"]; append_trace);
     attempt!(["read", "read-ledger"]; get_entry list_entries follow_entries prove_inclusion prove_consistency);
     attempt!(["read-ledger"]; export);
+    attempt!(["collateral", "admin"]; get_evidence add_collateral);
     attempt!(["admin"]; reload rekey reset_clock);
     attempt!(["admin"]; rotate_identity, RotateIdentityRequest { agent: "other".into() });
     tried
@@ -53,7 +54,7 @@ fn grant(agent: &str, verbs: &[&str]) -> Value {
 #[tokio::test]
 async fn each_verb_allows_its_own_calls_and_no_others() {
     let mut node = Node::serving(json!({"one": {}, "other": {}})).await;
-    for verb in AGENT_VERBS.into_iter().chain(["read-ledger", "admin"]) {
+    for verb in AGENT_VERBS.into_iter().chain(["read-ledger", "collateral", "admin"]) {
         let only =
             if AGENT_VERBS.contains(&verb) { grant("one", &[verb]) } else { json!({"uid": uid(), "verbs": [verb]}) };
         // What the uid may do for another agent, and what another uid may do, must not count.

@@ -72,6 +72,9 @@ async fn a_bad_value_is_refused_with_its_cause() {
         ("/agents/one", json!({"cedar": "broken.cedar"}), "broken.cedar"),
         ("/agents/one", json!({"cedar": "nosy.cedar"}), "salary"),
         ("/agents", json!({"one": {}, "two words": {}}), "two words"),
+        ("/agents", (0..1001).map(|number| (number.to_string(), json!({}))).collect(), "1000 agents"),
+        ("/agents/one", json!({"max_depth": 64}), "max_depth"),
+        ("/agents/one/peers/two", json!({"config_digests": []}), "config_digests"),
         ("/agents/one/delegation/to", json!(["stranger"]), "stranger"),
         ("/agents/one/delegation", json!({"to": ["*"], "scope": ["search"]}), "max_lifetime"),
         ("/agents/one/peers/two/assurance", json!("none"), "none"),
@@ -104,9 +107,7 @@ async fn a_bad_value_is_refused_with_its_cause() {
 async fn a_file_that_is_not_a_config_is_named() {
     let node = Node::new(json!({}));
     let deep = format!("a = {}", "[".repeat(100_000));
-    for content in
-        [None, Some(&b"socket = "[..]), Some(b"\xff\xfes\0"), Some(deep.as_bytes()), Some(&vec![b' '; 64 << 20])]
-    {
+    for content in [None, Some(&b"socket = "[..]), Some(b"\xff\xfes\0"), Some(deep.as_bytes())] {
         if let Some(content) = content {
             fs::write(node.config_file(), content).unwrap();
         }
@@ -115,6 +116,17 @@ async fn a_file_that_is_not_a_config_is_named() {
         assert_mentions(&exit.stderr, "ca2ad.toml");
         assert!(exit.stderr.len() < 4096, "{} bytes of error", exit.stderr.len());
     }
+}
+
+#[tokio::test]
+async fn a_config_over_the_limit_is_refused_and_not_read_in_part() {
+    let node = full_node();
+    node.write_config();
+    let good = fs::read_to_string(node.config_file()).unwrap();
+    fs::write(node.config_file(), good + &"# A comment.\n".repeat(100_000)).unwrap();
+    let exit = check_config(&node).await;
+    assert_eq!(exit.code, Some(1));
+    assert_mentions(&exit.stderr, "limit");
 }
 
 #[tokio::test]

@@ -83,6 +83,8 @@ async fn sigterm_ends_followers_and_lets_a_call_in_flight_finish() {
 
     pair.callee.signal(Signal::TERM);
     assert_eq!(ending(&mut follower).await, "SHUTTING_DOWN");
+    // A daemon that did not wait would be gone by now.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
     send.send(()).unwrap();
     let Some(Decision::Admitted(admitted)) = answer.await.unwrap().unwrap().decision else { panic!("not admitted") };
     assert_eq!(pair.callee.exit().await.code, Some(0));

@@ -91,7 +91,7 @@ fn corrupt(value: &mut Value) {
 }
 
 #[tokio::test]
-async fn a_receipt_for_a_refusal_does_not_vouch_for_an_acceptance_or_another_code() {
+async fn a_receipt_for_a_refusal_does_not_vouch_for_an_acceptance_or_another_refusal() {
     let pair = Pair::start().await;
     let prepared = pair.planner.prepare(&pair.researcher, task("write", b"change")).await.unwrap();
     let turned = altered(refused(&pair.researcher, &prepared.message).await.verdict, |body| {
@@ -108,6 +108,13 @@ async fn a_receipt_for_a_refusal_does_not_vouch_for_an_acceptance_or_another_cod
     let verdict = refused(&pair.researcher, &prepared.message).await.verdict;
     let recoded = altered(verdict, |body| body["error"]["code"] = json!("CREDENTIAL_REVOKED"));
     assert_unknown_outcome(&pair.planner, &prepared, recoded).await;
+
+    let prepared = pair.planner.prepare(&pair.researcher, task("write", b"change")).await.unwrap();
+    let reworded = altered(refused(&pair.researcher, &prepared.message).await.verdict, |body| {
+        remove(&mut body["record"], "record_hash");
+        body["record"]["denial_reason"] = json!("another reason");
+    });
+    assert_unknown_outcome(&pair.planner, &prepared, reworded).await;
 }
 
 #[tokio::test]

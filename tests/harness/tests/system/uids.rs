@@ -91,7 +91,7 @@ async fn assert_refused_everything(client: &Client) {
     refused!(offer issue_challenge admit reply seal_chunk seal open);
     refused!(start_handshake appraise_offer prepare_call finish_call open_chunk);
     refused!(append_trace get_entry list_entries follow_entries prove_inclusion prove_consistency export);
-    refused!(reload rekey rotate_identity reset_clock);
+    refused!(reload rekey rotate_identity reset_clock get_evidence add_collateral);
 }
 
 #[tokio::test]
