@@ -9,6 +9,10 @@ use clap::{Parser, Subcommand};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
+// A call makes many small JSON values, on which glibc's allocator spent a sixth of the daemon's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Trust daemon for AI agents: keys, delegation, sealed calls and provenance over gRPC.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
