@@ -28,6 +28,10 @@ fn built(name: &str) -> PathBuf {
 }
 
 fn build() -> Result<PathBuf, String> {
+    // The benchmark measures the binaries that ship, and not ones with the tests' features.
+    if let Some(folder) = env::var_os("CA2AD_BUILT") {
+        return Ok(folder.into());
+    }
     let this = env::current_exe().expect("the test knows its own path");
     let folder = this.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).expect("it is in a folder");
     let profile = folder.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());

@@ -1,5 +1,6 @@
 //! Measures ca2ad beside the Python reference. `tests/bench` runs it, and docs/benchmark.md has the method.
 
+mod attested;
 mod caller;
 mod load;
 mod report;
@@ -38,6 +39,9 @@ struct Options {
     /// A folder on the disk that the ledger should sync to [default: the build's folder].
     #[arg(long)]
     disk: Option<PathBuf>,
+    /// Leaves out the attested calls, whose simulators need FUSE.
+    #[arg(long)]
+    no_attestation: bool,
     /// The reference's listen queue. It ships with 5, which leaves most of 64 clients waiting for TCP's retries.
     #[arg(long, default_value_t = 128)]
     reference_backlog: u16,
@@ -56,7 +60,7 @@ async fn main() -> Result<()> {
     );
 
     let caller = Caller::new()?;
-    let servers = Servers::start(&built.join("ca2ad"), disk, caller.root(), options.reference_backlog).await?;
+    let servers = Servers::start(disk, caller.root(), options.reference_backlog).await?;
     let at_start = resident(&servers).await?;
     // Lets both load their code and size their pools, and ca2ad store the chain.
     for subject in Subject::ALL {
@@ -77,12 +81,20 @@ async fn main() -> Result<()> {
     }
 
     let report = Report { calls: options.calls, samples, at_start, after_load: resident(&servers).await? };
+    drop(servers);
+    let attested = match options.no_attestation {
+        true => None,
+        false => Some(attested::measure(disk, options.rounds, options.calls.into()).await.context("attested calls")?),
+    };
     if options.quick {
         println!("A quick run on debug binaries: these figures mean nothing.\n");
     }
     print!("{report}");
+    attested.iter().for_each(|attested| print!("{attested}"));
     if options.json {
-        println!("{}", report.to_json());
+        let mut json = report.to_json();
+        json["attested"] = serde_json::to_value(attested)?;
+        println!("{json}");
     }
     Ok(())
 }

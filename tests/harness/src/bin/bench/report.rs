@@ -38,7 +38,7 @@ struct Row {
 
 /// Over the rounds.
 #[derive(Serialize)]
-struct Spread {
+pub struct Spread {
     median: f64,
     min: f64,
     max: f64,
@@ -118,7 +118,7 @@ impl fmt::Display for Report {
     }
 }
 
-fn table(f: &mut fmt::Formatter<'_>, head: &[&str], body: impl Iterator<Item = Vec<String>>) -> fmt::Result {
+pub fn table(f: &mut fmt::Formatter<'_>, head: &[&str], body: impl Iterator<Item = Vec<String>>) -> fmt::Result {
     let mut lines = vec![head.iter().map(ToString::to_string).collect()];
     lines.extend(body);
     let widths: Vec<_> = (0..head.len())
@@ -139,14 +139,14 @@ impl Row {
 }
 
 impl Spread {
-    fn of(values: impl Iterator<Item = f64>) -> Self {
+    pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut sorted: Vec<_> = values.collect();
         sorted.sort_by(f64::total_cmp);
         let last = sorted.len() - 1;
         Self { median: sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), min: sorted[0], max: sorted[last] }
     }
 
-    fn text(&self, decimals: usize) -> String {
+    pub fn text(&self, decimals: usize) -> String {
         let Self { median, min, max } = self;
         format!("{median:.decimals$} ({min:.decimals$}–{max:.decimals$})")
     }

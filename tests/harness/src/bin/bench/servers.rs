@@ -24,7 +24,7 @@ const CHALLENGE_SECONDS: u64 = 600;
 const START_REFERENCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../python/start_reference.py");
 
 pub struct Servers {
-    daemon: Process,
+    daemon: u32,
     reference: Process,
     node: Node,
     address: SocketAddr,
@@ -46,16 +46,13 @@ pub struct Answer {
 }
 
 impl Servers {
-    pub async fn start(ca2ad: &Path, disk: &Path, root: PublicKey, backlog: u16) -> Result<Self> {
+    pub async fn start(disk: &Path, root: PublicKey, backlog: u16) -> Result<Self> {
         let state = tempfile::Builder::new().prefix("bench-").tempdir_in(disk)?;
         let mut node = Node::new(json!({"callee": {"trusted_roots": [root], "allow": SCOPE}}));
         node.config["state_dir"] = json!(state.path().join("state"));
         node.config["limits"] = json!({"challenge_lifetime": format!("{CHALLENGE_SECONDS}s")});
-        node.write_config();
-        // `Node::start` would build a daemon with the tests' features, which is not the one that ships.
-        let mut daemon =
-            Process::spawn(Command::new(ca2ad).arg("--config").arg(node.config_file()).env_remove("CA2AD_LOG"));
-        daemon.listening(&node.socket()).await.map_err(|exit| anyhow!("ca2ad did not start:\n{}", exit.stderr))?;
+        node.start().await;
+        let daemon = node.process().id();
 
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let config = json!({
@@ -77,7 +74,7 @@ impl Servers {
     }
 
     pub fn pid(&self, subject: Subject) -> u32 {
-        if subject == Subject::Reference { self.reference.id() } else { self.daemon.id() }
+        if subject == Subject::Reference { self.reference.id() } else { self.daemon }
     }
 
     pub fn connect(&self, subject: Subject) -> Connection {
