@@ -1,8 +1,10 @@
 //! Strict JSON in, RFC 8785 out.
 
+mod canonical;
 mod members;
 mod parse;
 
+pub use canonical::canonical_of;
 pub use members::Members;
 pub use parse::{parse, parse_file};
 use serde::Serialize;
@@ -17,11 +19,6 @@ pub const MAX_INT: u64 = (1 << 53) - 1;
 pub fn canonical(value: &Value) -> Result<Vec<u8>> {
     ensure!(has_only_safe_integers(value), BadRequest, "a number is not an integer within ±(2^53-1)");
     Ok(canonical_of(value))
-}
-
-/// The canonical bytes of one of our own types, whose numbers are safe integers already.
-pub fn canonical_of(value: &impl Serialize) -> Vec<u8> {
-    serde_json_canonicalizer::to_vec(value).expect("our types have string keys and finite numbers")
 }
 
 /// Compact JSON of one of our own types, for bytes that nothing hashes.
