@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, sync::Arc};
 
-use ca2ad_evidence::{Claims, Collateral, Evidence, Platform, Policy, Refusal, limits::PEER_COLLATERAL_ITEMS};
+use ca2ad_evidence::{Claims, Collateral, Evidence, Platform, Policy, Refusal};
 use ca2ad_ledger::event;
 use ca2ad_profile::{
     Code, Error, Result,
@@ -79,13 +79,7 @@ impl<'a> Judge<'a> {
         let mut collateral = self.collateral.clone();
         // A TDX quote holds its own chain.
         if let Some(chain) = member(offer::CERTIFICATE_CHAIN).filter(|_| platform == Platform::SevSnp) {
-            let chain = Collateral::from_file(chain).map_err(refused)?;
-            if chain.len() > PEER_COLLATERAL_ITEMS {
-                return Err(failed(format_args!(
-                    "the offer's chain is over the limit of {PEER_COLLATERAL_ITEMS} items"
-                )));
-            }
-            collateral.merge(chain);
+            collateral.merge(Collateral::from_peer(chain).map_err(refused)?);
         }
         if let Some(sent) = member(offer::COLLATERAL) {
             collateral.merge(Collateral::from_peer(sent).map_err(refused)?);
