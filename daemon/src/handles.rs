@@ -56,6 +56,15 @@ impl<T> Handles<T> {
         self.unexpired(self.table.lock().held.remove(handle))
     }
 
+    /// `None` frees all.
+    pub fn release_many(&self, handles: Option<&[String]>) {
+        let held = &mut self.table.lock().held;
+        match handles {
+            Some(handles) => handles.iter().for_each(|handle| drop(held.remove(handle))),
+            None => held.clear(),
+        }
+    }
+
     pub fn release(&self, handle: &str) {
         self.table.lock().held.remove(handle);
     }
@@ -71,7 +80,7 @@ impl<T> Handles<T> {
 
     fn unknown(&self) -> Failure {
         Reason::UnknownHandle.because(format_args!(
-            "the agent has no such {} handle: it was used up, released or expired, or a reload or restart ended it",
+            "the agent has no such {} handle: it was used up, released or expired, or a reload, new collateral or a restart ended it",
             self.kind
         ))
     }

@@ -34,11 +34,13 @@ pub async fn reload(daemon: &Daemon, out: Output) -> Result<()> {
 
 pub async fn rekey(daemon: &Daemon, out: Output) -> Result<()> {
     let answer = daemon.node().await?.rekey(RekeyRequest {}).await.map_err(daemon.failure())?.into_inner();
+    if !answer.changed {
+        let message = "the config gives the state key that is already in use, so keep that key. To change it, point \
+                       [state_key] at a new one; systemd loads a credential only when the service starts";
+        return Err(crate::failure::Failure::new("STATE_KEY_UNCHANGED", message));
+    }
     let mut block = Block::new("Re-keyed");
-    match answer.state_key.as_str() {
-        "none" => block.row("state key", "none: the next start makes new identities"),
-        source => block.row("state key", format_args!("{source}: the next start needs the one that the config names")),
-    };
+    block.row("state key", format_args!("{}: the next start needs the one that the config names", answer.state_key));
     block.row("rotated", show::list(&answer.rotated_agents));
     if !answer.rotated_agents.is_empty() {
         block.row("next", "issue chains to their new keys, and give those to every peer that pinned the old ones");

@@ -54,6 +54,6 @@ async fn free(agent: &Agent, id: String, on_drop: OnDrop) {
         let _ = finish.await;
     }
     if on_drop != OnDrop::Nothing {
-        let _ = rpc!(agent, AgentClient::release, ReleaseRequest { handles: vec![id] }).await;
+        let _ = rpc!(agent, AgentClient::release, ReleaseRequest { handles: vec![id], all: false }).await;
     }
 }

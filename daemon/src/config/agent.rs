@@ -126,7 +126,18 @@ impl AgentConfig {
                 "it demands evidence of callers and has no caller_evidence_policy, so it refuses them all".to_owned(),
             );
         }
+        if !needs_evidence && self.caller_evidence_policy.is_some() && !self.policy.is_cedar() {
+            warnings.push(
+                "a caller gets round caller_evidence_policy by sending no evidence; set require_caller_attestation"
+                    .to_owned(),
+            );
+        }
         for (peer, config) in &self.peers {
+            if config.config_digests.is_some() && config.identity.is_none() && config.assurance == Assurance::Software {
+                warnings.push(format!(
+                    "the peer {peer} has config_digests and no identity or evidence, so anyone can claim one"
+                ));
+            }
             if config.assurance > Assurance::Software && config.evidence_policy.is_none() {
                 warnings.push(format!(
                     "the peer {peer} needs {} assurance and has no evidence_policy, so no offer can pass",

@@ -171,7 +171,11 @@ fn locate(text: &str, cause: &toml::de::Error) -> String {
     match cause.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
         Some(before) => {
             let line = before.matches('\n').count();
-            format!("line {}, {}: {message}", line + 1, quoted(text.lines().nth(line).unwrap_or_default().trim()))
+            // A line that does not look like TOML may be a key, in a file that was named by mistake.
+            match text.lines().nth(line).filter(|found| found.contains(['=', '[', '"'])) {
+                Some(found) => format!("line {}, {}: {message}", line + 1, quoted(found.trim())),
+                None => format!("line {}: {message}", line + 1),
+            }
         }
         None => message,
     }

@@ -27,6 +27,10 @@ impl TryFrom<String> for Span {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        // The library would read "15M" as 15 months.
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err("M is ambiguous; write m for minutes, or months".to_owned());
+        }
         match humantime::parse_duration(&text) {
             Ok(duration) if duration.is_zero() || duration > Self::LONGEST => {
                 Err("a duration must be above zero and at most 100 years".to_owned())

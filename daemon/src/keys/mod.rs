@@ -106,6 +106,10 @@ impl Keyring {
         &self.source
     }
 
+    pub fn has_same_state_key(&self, other: &Self) -> bool {
+        self.state_key.as_ref().map(|key| key.mac(b"")) == other.state_key.as_ref().map(|key| key.mac(b""))
+    }
+
     pub fn anchor(&self) -> Option<Anchor> {
         self.secrets.anchor
     }

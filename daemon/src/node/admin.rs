@@ -20,6 +20,7 @@ pub struct Rekeyed {
     pub state_key: StateKeyKind,
     /// The agents that got a new identity.
     pub rotated: Vec<String>,
+    pub changed: bool,
     pub index: u64,
 }
 
@@ -89,6 +90,7 @@ impl Admin<'_> {
         };
         let mut next = keyring.clone();
         next.change_state_key(&source, source.read(derive)?)?;
+        let changed = !next.has_same_state_key(&keyring);
         let mut rotations = Vec::new();
         for (name, agent) in &mut agents {
             let ((identity, custody), previous_identity) = (next.identity(name), agent.public_keys().identity);
@@ -122,8 +124,13 @@ impl Admin<'_> {
         let recorded = commit.wait()?;
         keyring.anchor_at(&recorded.checkpoint);
         keyring.save()?;
-        tracing::info!("the keys are wrapped under a new state key");
-        Ok(Rekeyed { state_key, rotated: rotations.into_iter().map(|(name, _)| name).collect(), index: recorded.index })
+        tracing::info!(changed, "the keys are wrapped under the config's state key");
+        Ok(Rekeyed {
+            state_key,
+            rotated: rotations.into_iter().map(|(name, _)| name).collect(),
+            changed,
+            index: recorded.index,
+        })
     }
 
     /// Returns the entry and its index.

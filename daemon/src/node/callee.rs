@@ -117,7 +117,7 @@ impl Access<'_> {
             Decision::Denied(denial) => Some(self.record(&denial.hop, judged, Some(denial.error.code))?),
             Decision::Admitted(admitted) => {
                 if self.node.guest.is_some() {
-                    agent.tasks.known_callers.add(admitted.hop.proof.body.subject);
+                    agent.tasks.known_callers.add(&admitted.hop.chain);
                 }
                 Some(self.record(&admitted.hop, judged, None)?)
             }

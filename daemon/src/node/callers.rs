@@ -34,9 +34,16 @@ struct Kept {
     until: Instant,
 }
 
-/// The time in each known caller's latest greeting.
 #[derive(Default)]
-pub(super) struct KnownCallers(Mutex<HashMap<PublicKey, u64>>);
+pub(super) struct KnownCallers(Mutex<HashMap<PublicKey, Known>>);
+
+#[derive(Default)]
+struct Known {
+    /// Of its latest admitted call.
+    chain: Option<Chain>,
+    /// In its latest greeting.
+    time_ms: u64,
+}
 
 impl AppraisedCallers {
     pub fn keep(&self, key: ChannelKey, chain: Chain, backing: Arc<Backing>, lifetime: Duration) {
@@ -53,23 +60,26 @@ impl AppraisedCallers {
 }
 
 impl KnownCallers {
-    pub fn add(&self, caller: PublicKey) {
-        let mut known = self.0.lock();
-        if known.len() < CAPACITY {
-            known.entry(caller).or_default();
+    pub fn add(&self, chain: &Chain) {
+        let (caller, mut known) = (chain.leaf().body().subject, self.0.lock());
+        if known.len() < CAPACITY || known.contains_key(&caller) {
+            known.entry(caller).or_default().chain = Some(chain.clone());
         }
     }
 
-    /// Whether a known caller made this greeting for `callee`, and nobody has used it before.
-    pub fn greets(&self, received: &Received, callee: PublicKey, is_pinned: bool, now_ms: u64) -> bool {
+    pub fn chain_of(&self, caller: PublicKey) -> Option<Chain> {
+        self.0.lock().get(&caller)?.chain.clone()
+    }
+
+    /// Whether its caller made this greeting for `callee`, and nobody has used it before.
+    pub fn greets(&self, received: &Received, callee: PublicKey, now_ms: u64) -> bool {
         let (caller, time_ms) = (received.greeting.caller, received.greeting.time_ms);
         let is_recent = time_ms.abs_diff(now_ms) <= limits::CLOCK_SKEW * 1000;
-        let is_known = is_pinned || self.0.lock().contains_key(&caller);
-        if !(is_recent && is_known && received.is_genuine(callee)) {
+        if !(is_recent && received.is_genuine(callee)) {
             return false;
         }
         let mut known = self.0.lock();
-        let latest = known.entry(caller).or_default();
+        let latest = &mut known.entry(caller).or_default().time_ms;
         let is_new = time_ms > *latest;
         *latest = time_ms.max(*latest);
         is_new
@@ -95,9 +105,12 @@ impl Access<'_> {
 
     fn kept(&self, key: ChannelKey) -> Option<Kept> {
         let kept = self.agent.appraised_callers.0.lock().get(&key).cloned()?;
+        (Instant::now() < kept.until && self.is_unrevoked(&kept.chain)).then_some(kept)
+    }
+
+    pub(super) fn is_unrevoked(&self, chain: &Chain) -> bool {
         let revocations =
             RevocationCheck { known: Some(self.live.revocations.enforced()), ..RevocationCheck::default() };
-        (Instant::now() < kept.until && revocations.check(&kept.chain, Moment::Live(self.node.clock.now())).is_ok())
-            .then_some(kept)
+        revocations.check(chain, Moment::Live(self.node.clock.now())).is_ok()
     }
 }

@@ -188,18 +188,16 @@ impl Access<'_> {
         self.submit(documents, events).map_err(|cause| Reason::LedgerUnavailable.because(cause))
     }
 
-    /// Frees the handles that this client's verbs could have made.
-    pub fn release(&self, handles: &[String]) {
+    /// Frees handles of the kinds that this client's verbs could have made. `None` frees all of those.
+    pub fn release(&self, handles: Option<&[String]>) {
         let (agent, verbs) = (&self.agent, self.verbs());
-        for handle in handles {
-            if verbs.contains(&Verb::Admit) {
-                agent.tasks.admissions.release(handle);
-            }
-            if verbs.contains(&Verb::Call) {
-                agent.handshakes.release(handle);
-                agent.peers.release(handle);
-                agent.tasks.calls.release(handle);
-            }
+        if verbs.contains(&Verb::Admit) {
+            agent.tasks.admissions.release_many(handles);
+        }
+        if verbs.contains(&Verb::Call) {
+            agent.handshakes.release_many(handles);
+            agent.peers.release_many(handles);
+            agent.tasks.calls.release_many(handles);
         }
     }
 }

@@ -54,12 +54,14 @@ impl<'a> Access<'a> {
         self.agent.keys.challenges.issue(self.node.clock.challenge_expiry(self.limits().challenge_lifetime.0))
     }
 
-    /// A caller is known if the config pins it or a call of its was admitted in this run.
+    /// A caller is known if the config pins it or a call of its was admitted in this run, under a chain that still holds.
     fn lane(&self, received: Option<Received>) -> Lane {
         let Some(received) = received else { return Lane::Stranger };
         let (caller, callee) = (received.greeting.caller, self.agent.keys.identity.public());
         let is_pinned = self.agent.config.peers.values().any(|peer| peer.identity == Some(caller));
-        let is_known = self.agent.tasks.known_callers.greets(&received, callee, is_pinned, self.node.clock.now_ms());
+        let known = &self.agent.tasks.known_callers;
+        let is_known = (is_pinned || known.chain_of(caller).is_some_and(|chain| self.is_unrevoked(&chain)))
+            && known.greets(&received, callee, self.node.clock.now_ms());
         if is_known { Lane::Known(caller) } else { Lane::Stranger }
     }
 }

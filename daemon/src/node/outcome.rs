@@ -13,6 +13,7 @@ use ca2ad_profile::{
     outbound::{Answer, Pending},
 };
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Access, Response, session::Session};
@@ -107,10 +108,12 @@ fn judge(pending: &Pending, response: Option<Response>) -> ca2ad_profile::Result
         (Some(callee), Some(receipt)) => {
             check_receipt(receipt, callee, pending, &answer)
                 .map_err(|fault| Code::ResponseAuthentication.error(format_args!("the receipt {fault}")))?;
+            // Nothing signs members that we do not know, so anyone on the path may have added them.
+            answer.receipt = Receipt::deserialize(receipt).ok().map(|known| known.to_value());
             answer.authenticated = true;
         }
         // A refusal may come before the callee records anything, so only an acceptance must have one.
-        (Some(callee), None) if callee.receipts && answer.refusal.is_none() && !answer.authenticated => {
+        (Some(callee), None) if callee.receipts && answer.refusal.is_none() => {
             return Err(
                 Code::ResponseAuthentication.error("the acceptance lacks the receipt that the peer's offer promised")
             );

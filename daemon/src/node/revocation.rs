@@ -23,6 +23,8 @@ use crate::{
 
 /// Each agent has its own allowance, so that none can use up the room for another's revocations.
 const MAX_PER_AGENT: usize = 250_000;
+/// More room, for the agent's own statements and its roots'. Anyone can sign statements that hit nothing.
+const RESERVED_PER_AGENT: usize = 50_000;
 const STATEMENTS_PER_ENTRY: usize = 1000;
 
 pub enum Target {
@@ -114,11 +116,18 @@ impl Node {
         let mut live = self.live.write();
         let new: Vec<_> =
             statements.values().filter(|statement| !live.revocations.enforced.contains(statement)).collect();
+        let is_trusted = |statement: &&&Statement| {
+            let revoker = statement.revoker();
+            live.agents.get(agent).is_some_and(|agent| {
+                agent.keys.identity.public() == revoker || agent.config.trusted_roots.contains(&revoker)
+            })
+        };
+        let limit = MAX_PER_AGENT + if new.iter().all(is_trusted) { RESERVED_PER_AGENT } else { 0 };
         let holdings = live.holdings_mut(agent);
         require!(
-            holdings.revocations + new.len() <= MAX_PER_AGENT,
+            holdings.revocations + new.len() <= limit,
             LimitReached,
-            "the agent would pass its limit of {MAX_PER_AGENT} revocations"
+            "the agent would pass its limit of {limit} revocations"
         );
         holdings.revocations += new.len();
         let as_of = as_of.filter(|&as_of| Some(as_of) > holdings.revocations_as_of);

@@ -7,7 +7,10 @@ use std::{
 };
 
 use ca2ad_evidence::Item;
-use ca2ad_ledger::{checkpoint::Checkpoint, event::StateKeyKind};
+use ca2ad_ledger::{
+    checkpoint::Checkpoint,
+    event::{Custody, StateKeyKind},
+};
 use ca2ad_profile::{
     Code,
     chain::Chain,
@@ -161,6 +164,14 @@ impl Node {
         for Description { agent, chains, .. } in agents {
             let name = &agent.name;
             warnings.extend(agent.config.warnings(name));
+            if live.stature.is_closed
+                && live.state_key == StateKeyKind::SevSnp
+                && agent.custody == Custody::OperatorVisible
+            {
+                warnings.push(format!(
+                    "agent {name}: its identity is operator-visible; ca2actl rotate would give it a private one"
+                ));
+            }
             warnings.extend(chains.iter().filter_map(|(chain, problem)| {
                 let trouble = match (problem, chain.expires_at()) {
                     (Some(Code::Revoked), _) => "is revoked".to_owned(),

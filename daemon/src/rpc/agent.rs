@@ -89,7 +89,7 @@ impl AgentService for Api {
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Reply<v1::ReleaseResponse> {
         let (client, request) = split(request)?;
-        self.node.access_with_any_verb(&client)?.release(&request.handles);
+        self.node.access_with_any_verb(&client)?.release((!request.all).then_some(&request.handles));
         Ok(Response::new(v1::ReleaseResponse {}))
     }
 }

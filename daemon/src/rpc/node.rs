@@ -47,6 +47,7 @@ impl NodeService for Api {
             state_key: name(done.state_key),
             entry_index: done.index,
             rotated_agents: done.rotated,
+            changed: done.changed,
         }))
     }
 

@@ -56,8 +56,8 @@ pub fn recover(
     check_history(&log, anchor, seen)?;
     if keys.is_empty() && head.mac.is_some() {
         return Err(StoreError::Mismatch(format!(
-            "the ledger in {} was written under a state key, and this start has none; restore the state key and \
-             keys.json, or choose another state_dir",
+            "the ledger in {} was written under a state key, and keys.json is missing; restore that file and \
+             its state key, or choose another state_dir",
             log.folder.path().display()
         )));
     }

@@ -61,6 +61,11 @@ impl Policy {
         Ok(Self { rules: Rules::Cedar(Box::new(cedar)), digest })
     }
 
+    /// Whether it can tell callers apart.
+    pub fn is_cedar(&self) -> bool {
+        matches!(self.rules, Rules::Cedar(_))
+    }
+
     /// The SHA-256 of the Cedar text, or of the allow list as a canonical sorted array.
     pub fn digest(&self) -> Digest {
         self.digest

@@ -59,6 +59,7 @@ async fn reload_says_whether_anything_changed_and_names_a_fault() {
 async fn after_rekey_the_identity_opens_under_the_new_state_key() {
     let (shell, mut node) = Shell::with_node().await;
     let identity = shell.ok("identity");
+    assert_has(&shell.fails("rekey", "STATE_KEY_UNCHANGED"), "keep that key");
     write_state_key(&node.path("new.key"));
     node.config["state_key"]["path"] = json!("new.key");
     node.write_config();

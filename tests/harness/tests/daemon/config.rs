@@ -63,6 +63,7 @@ async fn a_bad_value_is_refused_with_its_cause() {
     for (place, value, cause) in [
         ("/attestation/provider", json!("hardware"), "hardware"),
         ("/state_key", json!({"source": "file"}), "path"),
+        ("/limits", json!({"peer_lifetime": "15M"}), "ambiguous"),
         ("/agents/one", json!({"trusted_roots": ["abc"]}), "abc"),
         ("/agents/one", json!({"trusted_roots": [format!("01{}", "00".repeat(31))]}), "0100"),
         ("/agents/one", json!({"require_caller_attestation": "software"}), "software"),
@@ -101,6 +102,23 @@ async fn a_bad_value_is_refused_with_its_cause() {
         remove(&mut node.config, required);
         assert_mentions(&failed_start(node).await, required);
     }
+}
+
+#[tokio::test]
+async fn a_state_key_that_is_given_as_the_config_is_not_shown() {
+    let node = full_node();
+    let key = fs::read_to_string(node.path("state.key")).unwrap();
+    fs::write(node.config_file(), &key).unwrap();
+    let exit = check_config(&node).await;
+    assert_eq!((exit.code, exit.stderr.contains(&key[..16])), (Some(1), false), "{}", exit.stderr);
+}
+
+#[tokio::test]
+async fn a_pin_that_anyone_could_meet_gets_a_warning() {
+    let digest = format!("sha256:{}", "00".repeat(32));
+    let node = Node::new(json!({"one": {"peers": {"two": {"assurance": "software", "config_digests": [digest]}}}}));
+    node.write_config();
+    assert_mentions(&check_config(&node).await.stderr, "anyone can claim one");
 }
 
 #[tokio::test]

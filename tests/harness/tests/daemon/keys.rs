@@ -130,9 +130,9 @@ async fn after_a_rekey_only_the_new_state_key_opens_the_same_keys_and_ledger() {
     let mut node = Node::serving(json!({"one": {}})).await;
     let key = node.client("one").key().await;
     write_state_key(&node.path("new.key"));
-    for _retry in 0..2 {
+    for changed in [true, false] {
         let rekeyed = rekey_to(&mut node, file("new.key")).await.unwrap();
-        assert_eq!(rekeyed.state_key, "file");
+        assert_eq!((rekeyed.state_key.as_str(), rekeyed.changed), ("file", changed));
         assert_eq!(
             body_at(&node.client(""), rekeyed.entry_index, "rekey").await["agents"]["one"]["identity"],
             json!(key)

@@ -47,6 +47,16 @@ async fn a_callee_out_of_handles_admits_the_same_request_after_a_release() {
 }
 
 #[tokio::test]
+async fn an_agent_that_lost_its_handles_can_release_them_all() {
+    let pair = Pair::start_with(|caller, _| caller.config["limits"] = json!({"handles": 1})).await;
+    start_handshake(&pair).await.unwrap();
+    pair.planner.release(default()).await.unwrap();
+    assert_eq!(code(start_handshake(&pair).await), "OVERLOADED");
+    pair.planner.release(ReleaseRequest { all: true, ..default() }).await.unwrap();
+    start_handshake(&pair).await.unwrap();
+}
+
+#[tokio::test]
 async fn one_agents_handles_leave_anothers_room() {
     let agent = json!({"peers": {"peer": {}}});
     let mut node = Node::new(json!({"greedy": agent, "modest": agent}));

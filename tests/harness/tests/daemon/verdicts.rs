@@ -53,6 +53,26 @@ async fn another_calls_verdict_or_receipt_is_refused() {
 }
 
 #[tokio::test]
+async fn a_sealed_reply_does_not_stand_in_for_a_promised_receipt() {
+    let pair = Pair::start().await;
+    let (prepared, admitted) = admitted_search(&pair).await;
+    let reply = ReplyRequest { admission: admitted.admission, plaintext: b"found".into(), ..default() };
+    let verdict = pair.researcher.reply(reply).await.unwrap().verdict;
+    let stripped = altered(verdict, |body| drop(remove(&mut body[EXTENSION], "receipt")));
+    assert_unknown_outcome(&pair.planner, &prepared, stripped).await;
+}
+
+#[tokio::test]
+async fn members_added_to_a_receipt_on_the_way_are_not_kept() {
+    let pair = Pair::start().await;
+    let (prepared, admitted) = admitted_search(&pair).await;
+    let sent = parse(&admitted.verdict.as_ref().unwrap().body)[EXTENSION]["receipt"].take();
+    let padded = altered(admitted.verdict, |body| body[EXTENSION]["receipt"]["note"] = json!("planted"));
+    assert_eq!(parse(&pair.planner.finish(&prepared, padded).await.unwrap().receipt), sent);
+    assert_eq!(bodies(&pair.planner, "outcome").await.pop().unwrap()["receipt"], sent);
+}
+
+#[tokio::test]
 async fn stripped_of_its_receipt_an_acceptance_is_refused_and_a_refusal_is_unauthenticated() {
     let pair = Pair::start().await;
     let (prepared, admitted) = admitted_search(&pair).await;
