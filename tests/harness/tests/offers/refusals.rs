@@ -163,5 +163,5 @@ async fn a_chain_of_too_many_certificates_is_refused() {
         offer.evidence.insert(offer::CERTIFICATE_CHAIN, chain.into_bytes());
         offer
     };
-    assert_refused(judge.hear(Role::Callee, &peer, padded).await, "over the limit");
+    assert_refused(judge.hear(Role::Callee, &peer, padded).await, "at most 16 items, found 17");
 }
