@@ -1,0 +1,3 @@
+//! `ca2a-gateway`.
+
+fn main() {}
