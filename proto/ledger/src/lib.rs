@@ -5,8 +5,11 @@
 #![doc(hidden)]
 
 pub mod checkpoint;
+pub mod commits;
 pub mod entry;
 pub mod event;
+pub mod frontier;
 pub mod receipt;
 pub mod segment;
+pub mod stub;
 pub mod term;

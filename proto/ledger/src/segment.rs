@@ -223,7 +223,7 @@ fn header_checksum(log_id: LogId, header: &[u8]) -> u32 {
     crc.finalize()
 }
 
-fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], SegmentError> {
+pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], SegmentError> {
     let (taken, rest) = bytes.split_first_chunk().ok_or(SegmentError::Short)?;
     *bytes = rest;
     Ok(*taken)

@@ -1,8 +1,11 @@
 //! Reading the ledger, and adding an agent's own TRACE records to it.
 
 mod append;
+mod disk;
 mod filter;
+pub mod source;
 mod summary;
+mod verify;
 
 pub use append::Append;
 use ca2ad_api::v1::{Checkpoint, ProveInclusionRequest, ProveInclusionResponse};
@@ -25,6 +28,7 @@ pub enum Verb {
     List(List),
     Show(Show),
     Follow(Follow),
+    Verify(verify::Verify),
 }
 
 /// List the entries that match every filter, oldest first
@@ -78,6 +82,7 @@ impl Verb {
             Self::List(list) => list.run(daemon, out).await,
             Self::Show(show) => show.run(daemon, out).await,
             Self::Follow(follow) => follow.run(daemon, out).await,
+            Self::Verify(verify) => verify.run(daemon, out).await,
         }
     }
 }
