@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc};
 
 use ca2ad_api::v1::{self, admit_response, callee_service_client::CalleeServiceClient as CalleeClient};
 
-use crate::{Agent, Assurance, Binding, Chain, Error, LinkRecord, Result, Verdict, agent::rpc, handle::Handle};
+use crate::{
+    A2aError, Agent, Assurance, Binding, Chain, Error, Incoming, LinkRecord, Negotiated, Result, Ruling, Verdict,
+    agent::rpc, handle::Handle,
+};
 
 /// What the daemon made of a request. Act only on `Admitted`.
 #[derive(Debug)]
@@ -50,6 +53,8 @@ pub struct Admission {
     pub verdict: Verdict,
     /// The caller uses ca2ad's extension, so a reply can be sealed to it.
     pub can_seal_reply: bool,
+    /// The peer of the config whose pinned identity is the caller.
+    pub peer_name: Option<String>,
     pub(crate) handle: Arc<Handle>,
 }
 
@@ -70,6 +75,8 @@ pub struct Refused {
     pub record: Option<LinkRecord>,
     /// Where it stands in the ledger.
     pub entry_index: Option<u64>,
+    /// The request is not acceptable A2A, so send this in place of the verdict. Only after [`Incoming::headers`].
+    pub a2a_error: Option<A2aError>,
 }
 
 impl Agent {
@@ -88,13 +95,21 @@ impl Agent {
     /// admitted at most once. Whatever is the caller's fault is a [`Decision::Refused`], not an error, except that
     /// a request of over 8 MiB cannot reach the daemon and fails with `INVALID_ARGUMENT`.
     pub async fn admit(&self, binding: Binding, request: impl Into<Vec<u8>>) -> Result<Decision> {
+        Ok(self.admit_incoming(Incoming::new(binding, request)).await?.decision)
+    }
+
+    /// Like [`admit`](Self::admit), for a request with its A2A headers or a route's capabilities.
+    pub async fn admit_incoming(&self, incoming: Incoming) -> Result<Ruling> {
+        let Incoming { binding, message, a2a, capabilities } = incoming;
         let admit =
-            rpc!(self, CalleeClient::admit, AdmitRequest { binding: binding.number(), message: request.into() });
-        Ok(match admit.await?.decision.ok_or_else(|| Error::missing("decision"))? {
+            rpc!(self, CalleeClient::admit, AdmitRequest { binding: binding.number(), message, a2a, capabilities });
+        let answer = admit.await?;
+        let decision = match answer.decision.ok_or_else(|| Error::missing("decision"))? {
             admit_response::Decision::Admitted(admitted) => Decision::Admitted(Admission::read(self, admitted)?.into()),
             admit_response::Decision::Refused(refused) => Decision::Refused(Refused::read(refused)?.into()),
             admit_response::Decision::Plain(_) => Decision::Plain,
-        })
+        };
+        Ok(Ruling { decision, negotiated: answer.negotiated.map(Negotiated::read) })
     }
 }
 
@@ -141,6 +156,7 @@ impl Admission {
             entry_index: admitted.entry_index,
             verdict: Verdict::required(admitted.verdict)?,
             can_seal_reply: admitted.can_seal_reply,
+            peer_name: Some(admitted.peer_name).filter(|name| !name.is_empty()),
         })
     }
 }
@@ -160,6 +176,7 @@ impl Refused {
     fn read(refused: v1::Refused) -> Result<Self> {
         let recorded = refused.recorded;
         Ok(Self {
+            a2a_error: refused.a2a_error.map(A2aError::read),
             code: refused.code,
             message: refused.message,
             verdict: Verdict::required(refused.verdict)?,

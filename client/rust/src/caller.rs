@@ -4,6 +4,7 @@ use ca2ad_api::v1::{self, caller_service_client::CallerServiceClient as CallerCl
 
 use crate::{
     Agent, Assurance, Authority, BoxError, Chain, Error, Outcome, Result, Task, Verdict,
+    a2a::pairs,
     agent::rpc,
     authority::lifetime_seconds,
     handle::{Handle, OnDrop},
@@ -38,6 +39,16 @@ pub trait Transport {
 
     /// Sends the request once and returns the response, whatever its status. Do not retry here.
     fn send(&self, request: &[u8]) -> impl Future<Output = std::result::Result<Verdict, BoxError>> + Send;
+
+    /// Like [`send`](Self::send), with the call's [`headers`](Call::headers). This is what the client calls. The
+    /// default leaves them out, so implement it to reach an A2A server.
+    fn send_with_headers(
+        &self,
+        request: &[u8],
+        _headers: &[(String, String)],
+    ) -> impl Future<Output = std::result::Result<Verdict, BoxError>> + Send {
+        self.send(request)
+    }
 }
 
 /// A nonce that awaits a peer's offer.
@@ -88,6 +99,8 @@ pub struct PeerIdentity {
 pub struct Call {
     /// The bytes to send.
     pub request: Vec<u8>,
+    /// The A2A headers to send with them. Empty under the reference's bindings.
+    pub headers: Vec<(String, String)>,
     /// The name of the call in both ledgers.
     pub call_id: String,
     /// The signed TRACE record of this hop.
@@ -122,7 +135,21 @@ impl Agent {
 
     /// Makes the nonce to send to the peer that the config calls `peer`.
     pub async fn start_handshake(&self, peer: &str) -> Result<Handshake> {
-        let start = rpc!(self, CallerClient::start_handshake, StartHandshakeRequest { peer_name: peer.to_owned() });
+        self.begin_handshake(peer.to_owned(), Vec::new()).await
+    }
+
+    /// Like [`start_handshake`](Self::start_handshake), with the peer's Agent Card as it was fetched. The card must
+    /// verify under the peer's pinned keys, and the offer must then fit it as well as the config.
+    pub async fn start_handshake_with_card(&self, peer: &str, card: impl Into<Vec<u8>>) -> Result<Handshake> {
+        let card = card.into();
+        if card.is_empty() {
+            return Err(Error::new("INVALID_CARD", "the card is empty"));
+        }
+        self.begin_handshake(peer.to_owned(), card).await
+    }
+
+    async fn begin_handshake(&self, peer_name: String, card: Vec<u8>) -> Result<Handshake> {
+        let start = rpc!(self, CallerClient::start_handshake, StartHandshakeRequest { peer_name, card });
         let answer = start.await?;
         Ok(Handshake { nonce: answer.nonce, handle: Handle::new(self, answer.handshake) })
     }
@@ -193,6 +220,7 @@ impl Peer {
         let answer = prepare.await?;
         Ok(Call {
             request: answer.message,
+            headers: pairs(answer.headers),
             call_id: answer.call_id,
             trace_record: answer.trace_record,
             onward_chain: answer.onward_chain.map(Chain::read),
@@ -206,7 +234,7 @@ impl Peer {
 impl Call {
     /// Sends the request and finishes the call: the second half of [`Agent::call`].
     pub async fn send(mut self, transport: &impl Transport) -> Result<Outcome> {
-        let result = match transport.send(&self.request).await {
+        let result = match transport.send_with_headers(&self.request, &self.headers).await {
             Ok(verdict) => self.finish(verdict).await,
             Err(cause) => {
                 let error = Error::of_transport("no verdict came from the peer, which may have acted", cause);

@@ -40,10 +40,12 @@
 
 #![deny(missing_docs)]
 
+mod a2a;
 mod agent;
 mod authority;
 mod callee;
 mod caller;
+mod card;
 mod error;
 mod handle;
 mod ledger;
@@ -51,10 +53,12 @@ mod outcome;
 mod task;
 mod types;
 
+pub use a2a::{A2aError, Incoming, Negotiated, Ruling};
 pub use agent::{Agent, Custody, Description, InstalledChain};
 pub use authority::{Authority, Chain, Credential, Delegation, Revocation};
 pub use callee::{Admission, Decision, Refused};
 pub use caller::{Call, Handshake, Peer, PeerIdentity, Transport};
+pub use card::{KnownPeer, VerifiedCard};
 pub use error::{BoxError, Error, Result};
 pub use ledger::{Appended, Entries, Entry, Filter, Follow};
 pub use outcome::{Accepted, Evidence, Outcome, Refusal, ReplyStream};

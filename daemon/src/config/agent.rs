@@ -103,6 +103,10 @@ struct PeerTable {
 }
 
 impl AgentConfig {
+    pub fn peer_with_identity(&self, identity: PublicKey) -> Option<&str> {
+        self.peers.iter().find(|(_, peer)| peer.identity == Some(identity)).map(|(name, _)| name.as_str())
+    }
+
     pub(super) fn evidence_policies(&self) -> impl Iterator<Item = &EvidencePolicy> {
         self.peers.values().flat_map(|peer| &peer.evidence_policy).chain(&self.caller_evidence_policy)
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ca2ad_a2a::{Fault, FaultKind, negotiation::Negotiated};
 use ca2ad_ledger::event::{self, Event};
 use ca2ad_profile::{
     Code, Error,
@@ -16,7 +17,7 @@ use ca2ad_profile::{
 };
 use parking_lot::Mutex;
 
-use super::{Access, Agent, appraisal::appraised_offer, provenance::signed_trace};
+use super::{A2aContext, Access, Agent, appraisal::appraised_offer, provenance::signed_trace};
 use crate::{
     attestation::{Backing, Judge, Judged},
     config::Limits,
@@ -24,6 +25,15 @@ use crate::{
     handles::Slot,
     store::{Commit, Committed, Document},
 };
+
+/// A request as it was received.
+pub struct Incoming {
+    pub binding: Binding,
+    pub message: Vec<u8>,
+    pub a2a: Option<A2aContext>,
+    /// If not empty, all that its route serves.
+    pub capabilities: Vec<String>,
+}
 
 /// What an admission's handle stands for.
 pub(super) struct Admission {
@@ -48,6 +58,8 @@ pub enum Ruling {
     /// Refused before the caller proved anything, and so not recorded.
     Rejected {
         error: Error,
+        /// The same refusal, if it was A2A's own.
+        fault: Option<Fault>,
         response: Response,
     },
     Denied {
@@ -66,12 +78,15 @@ pub struct Admitted {
     pub has_unauthenticated_parts: bool,
     pub onward: Option<Chain>,
     pub can_seal_reply: bool,
+    pub peer_name: Option<String>,
     pub index: u64,
     pub response: Response,
 }
 
 /// A decision that nobody may see until [`Self::recorded`] returns it.
 pub struct Unrecorded {
+    pub negotiated: Option<Negotiated>,
+    fault: Option<Fault>,
     decision: Decision,
     responder: Responder,
     commit: Option<Commit>,
@@ -84,7 +99,15 @@ pub struct Unrecorded {
 }
 
 impl Access<'_> {
-    pub fn admit(&self, binding: Binding, message: &[u8]) -> Result<Unrecorded> {
+    pub fn admit(&self, incoming: &Incoming) -> Result<Unrecorded> {
+        const MAX_CAPABILITIES: usize = 1000;
+        let Incoming { binding, message, a2a, capabilities } = incoming;
+        require!(a2a.is_none() || *binding == Binding::A2a, InvalidArgument, "an A2A context needs BINDING_A2A");
+        require!(
+            capabilities.len() <= MAX_CAPABILITIES,
+            InvalidArgument,
+            "there are more than {MAX_CAPABILITIES} capabilities"
+        );
         let (agent, keys) = (&self.agent, &self.agent.keys);
         // First, so that a refusal for want of room leaves the challenge unspent.
         let slot = agent.tasks.admissions.reserve(self.limits().handles)?;
@@ -100,11 +123,16 @@ impl Access<'_> {
             challenge_time: self.node.clock.challenge_time(),
             opened_boxes: &keys.opened_boxes,
             policy: &agent.config.policy,
+            capabilities,
             require_attestation: agent.config.require_caller_attestation,
             require_extension: agent.config.require_extension,
             verifier: &judge,
         };
-        let (decision, responder) = callee.decide(message, binding);
+        let (negotiated, fault) = a2a.as_ref().map(|context| self.check_send(context, message)).unwrap_or_default();
+        let (decision, responder) = match &fault {
+            Some(fault) => (Decision::Rejected(in_profile_terms(fault)), Responder::default()),
+            None => callee.decide(message, *binding),
+        };
         let judged = judge.into_judged();
         let to_keep = judged.as_ref().filter(|judged| !judged.resumed()).map(|judged| judged.backing.clone());
         let commit = match &decision {
@@ -123,6 +151,8 @@ impl Access<'_> {
             }
         };
         Ok(Unrecorded {
+            negotiated,
+            fault,
             decision,
             responder,
             commit,
@@ -186,7 +216,8 @@ impl Unrecorded {
         Ok(match (std::mem::replace(&mut self.decision, Decision::Plain), entry) {
             (Decision::Plain, _) => Ruling::Plain,
             (Decision::Rejected(error), _) => {
-                Ruling::Rejected { response: respond(&self.responder, &Verdict::refused(&error, None)), error }
+                let response = respond(&self.responder, &Verdict::refused(&error, None));
+                Ruling::Rejected { response, error, fault: self.fault }
             }
             (Decision::Denied(denial), Some(entry)) => self.denied(denial, entry),
             (Decision::Admitted(admitted), Some(entry)) => self.admitted(*admitted, entry),
@@ -224,6 +255,7 @@ impl Unrecorded {
         );
         Ruling::Admitted(Box::new(Admitted {
             handle,
+            peer_name: self.agent.config.peer_with_identity(hop.proof.body.subject).map(str::to_owned),
             hop,
             payload,
             has_unauthenticated_parts,
@@ -256,6 +288,11 @@ impl Admission {
         };
         Ok(self.reply.as_ref().ok_or_else(unkeyed)?)
     }
+}
+
+fn in_profile_terms(fault: &Fault) -> Error {
+    let is_extension = fault.kind == FaultKind::ExtensionSupportRequired;
+    if is_extension { Code::ExtensionRequired } else { Code::BadRequest }.error(fault)
 }
 
 fn respond(responder: &Responder, verdict: &Verdict) -> Response {

@@ -5,6 +5,7 @@ use std::{
     time::Instant,
 };
 
+use ca2ad_a2a::{message::headers_for, negotiation::Header};
 use ca2ad_ledger::event::{self, Event};
 use ca2ad_profile::{
     Code,
@@ -12,7 +13,7 @@ use ca2ad_profile::{
     credential::{Scope, Terms},
     crypto::Digest,
     extension, json, limits,
-    message::Binding,
+    message::{self, Binding},
     offer::{Offer, Role},
     outbound::{Call, Prepared},
     trace::{Facts, TraceRecord},
@@ -50,6 +51,7 @@ pub struct Onward {
 pub struct Outgoing {
     pub handle: String,
     pub bytes: Vec<u8>,
+    pub headers: Vec<Header>,
     pub call_id: Digest,
     pub trace: TraceRecord,
     pub onward: Option<Chain>,
@@ -117,6 +119,9 @@ impl<'a> Access<'a> {
         };
         let own_offer = own_offer.map(sign).zip(peer.session.own_key.as_ref());
         let facts = Facts { nonce: request.facts.nonce.or_else(|| Some(claim.challenge.clone())), ..request.facts };
+        let both = [message::URI, extension::URI];
+        let uses = if peer.appraised.identity().is_some() { &both[..] } else { &both[..1] };
+        let headers = if request.binding == Binding::A2a { headers_for(&request.message, uses) } else { Vec::new() };
         let call = Call {
             peer: &peer.appraised,
             challenge: &claim.challenge,
@@ -157,7 +162,7 @@ impl<'a> Access<'a> {
             claim.keep();
             released_peer.inspect(|handle| agent.peers.release(handle));
             let handle = slot.fill(OpenCall::new(pending, peer.session.clone(), report), limits.task_lifetime.0);
-            Ok(Outgoing { handle, bytes, call_id, trace, onward, index })
+            Ok(Outgoing { handle, bytes, headers, call_id, trace, onward, index })
         })
     }
 

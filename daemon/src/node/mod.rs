@@ -5,6 +5,7 @@
 //! changes a decision (a revocation, a reload, a rotation) submits its entry under the write lock, so
 //! the order of the ledger is the order in which things took effect.
 
+mod a2a;
 mod admin;
 mod agent;
 mod appraisal;
@@ -28,6 +29,7 @@ use std::{
     sync::Arc,
 };
 
+pub use a2a::A2aContext;
 pub use agent::Agent;
 pub use appraisal::AppraisedPeer;
 pub use authority::{Authority, Subject};
@@ -37,7 +39,7 @@ use ca2ad_profile::{
     chain::{Chain, SignatureCache},
     extension::identity::Run,
 };
-pub use callee::{Admitted, Response, Ruling};
+pub use callee::{Admitted, Incoming, Response, Ruling};
 pub use caller::{CallRequest, Onward};
 pub use outcome::Finished;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Verb,
-    failure::{Failure, Result},
+    failure::{Failure, Reason, Result},
     node::{Subject, Target},
 };
 
@@ -91,6 +91,21 @@ impl AgentService for Api {
         let (client, request) = split(request)?;
         self.node.access_with_any_verb(&client)?.release((!request.all).then_some(&request.handles));
         Ok(Response::new(v1::ReleaseResponse {}))
+    }
+
+    async fn get_card(&self, request: Request<v1::GetCardRequest>) -> Reply<v1::GetCardResponse> {
+        self.node.access_with_any_verb(&split(request)?.0)?;
+        Err(Reason::NotFound.because("the config names no card").into())
+    }
+
+    async fn verify_card(&self, request: Request<v1::VerifyCardRequest>) -> Reply<v1::VerifyCardResponse> {
+        self.node.access_with_any_verb(&split(request)?.0)?;
+        Err(Reason::InvalidArgument.because("no keys are pinned for cards").into())
+    }
+
+    async fn find_peer(&self, request: Request<v1::FindPeerRequest>) -> Reply<v1::FindPeerResponse> {
+        self.node.access_with_any_verb(&split(request)?.0)?;
+        Err(Reason::UnknownPeer.because("no peer has a card or a client certificate").into())
     }
 }
 

@@ -1,11 +1,12 @@
-use ca2ad_api::v1::{self, admit_response::Decision, callee_service_server::CalleeService};
+use ca2ad_a2a::Fault;
+use ca2ad_api::v1::{self, admit_response::Decision, callee_service_server::CalleeService, negotiate_response};
 use ca2ad_profile::{Error, json};
 use tonic::{Request, Response};
 
-use super::{Api, Reply, convert, split};
+use super::{Api, Reply, a2a, convert, split};
 use crate::{
     config::Verb,
-    node::{self, Admitted, Ruling},
+    node::{self, Admitted, Incoming, Ruling},
 };
 
 #[tonic::async_trait]
@@ -23,22 +24,36 @@ impl CalleeService for Api {
         Ok(Response::new(v1::IssueChallengeResponse { challenge }))
     }
 
+    async fn negotiate(&self, request: Request<v1::NegotiateRequest>) -> Reply<v1::NegotiateResponse> {
+        let (client, request) = split(request)?;
+        let result = match self.node.access(&client, Verb::Admit)?.negotiate(&a2a::read_headers(request.headers)) {
+            Ok(negotiated) => negotiate_response::Result::Negotiated(a2a::negotiated(negotiated)),
+            Err(fault) => negotiate_response::Result::Error(a2a::error(fault)),
+        };
+        Ok(Response::new(v1::NegotiateResponse { result: Some(result) }))
+    }
+
     async fn admit(&self, request: Request<v1::AdmitRequest>) -> Reply<v1::AdmitResponse> {
         let (client, request) = split(request)?;
-        let unrecorded =
-            self.node.access(&client, Verb::Admit)?.admit(convert::binding(request.binding())?, &request.message)?;
+        let mut unrecorded = self.node.access(&client, Verb::Admit)?.admit(&Incoming {
+            binding: convert::binding(request.binding())?,
+            message: request.message,
+            a2a: request.a2a.map(a2a::context),
+            capabilities: request.capabilities,
+        })?;
+        let negotiated = unrecorded.negotiated.take().map(a2a::negotiated);
         let decision = match unrecorded.recorded().await? {
             Ruling::Plain => Decision::Plain(v1::PlainA2a {}),
-            Ruling::Rejected { error, response } => refused(error, response, None),
+            Ruling::Rejected { error, fault, response } => refused(error, fault, response, None),
             Ruling::Denied { denial, index, response } => {
                 let record = Some(convert::link_record(&denial.hop.record));
                 let recorded =
                     v1::RecordedRefusal { call_id: denial.hop.call_id.to_string(), record, entry_index: index };
-                refused(denial.error, response, Some(recorded))
+                refused(denial.error, None, response, Some(recorded))
             }
             Ruling::Admitted(task) => admitted(*task),
         };
-        Ok(Response::new(v1::AdmitResponse { decision: Some(decision) }))
+        Ok(Response::new(v1::AdmitResponse { decision: Some(decision), negotiated }))
     }
 
     async fn reply(&self, request: Request<v1::ReplyRequest>) -> Reply<v1::ReplyResponse> {
@@ -56,12 +71,18 @@ impl CalleeService for Api {
     }
 }
 
-fn refused(error: Error, response: node::Response, recorded: Option<v1::RecordedRefusal>) -> Decision {
+fn refused(
+    error: Error,
+    fault: Option<Fault>,
+    response: node::Response,
+    recorded: Option<v1::RecordedRefusal>,
+) -> Decision {
     Decision::Refused(v1::Refused {
         code: error.code.name().to_owned(),
         message: error.message,
         verdict: convert::verdict(response),
         recorded,
+        a2a_error: fault.map(a2a::error),
     })
 }
 
@@ -83,5 +104,6 @@ fn admitted(task: Admitted) -> Decision {
         entry_index: task.index,
         verdict: convert::verdict(task.response),
         can_seal_reply: task.can_seal_reply,
+        peer_name: task.peer_name.unwrap_or_default(),
     })
 }

@@ -3,7 +3,7 @@ use ca2ad_profile::{crypto::random_id, json, limits, offer::Assurance};
 use tonic::{Request, Response};
 
 use super::{
-    Api, Reply,
+    Api, Reply, a2a,
     convert::{self, unless_empty},
     split,
 };
@@ -17,6 +17,9 @@ use crate::{
 impl CallerService for Api {
     async fn start_handshake(&self, request: Request<v1::StartHandshakeRequest>) -> Reply<v1::StartHandshakeResponse> {
         let (client, request) = split(request)?;
+        if !request.card.is_empty() {
+            return Err(crate::failure::Reason::InvalidArgument.because("no keys are pinned for cards").into());
+        }
         let planned = self.node.access(&client, Verb::Call)?.start_handshake(request.peer_name)?;
         let (handshake, nonce) = planned.await;
         Ok(Response::new(v1::StartHandshakeResponse { handshake, nonce }))
@@ -61,6 +64,7 @@ impl CallerService for Api {
         Ok(Response::new(v1::PrepareCallResponse {
             call: outgoing.handle,
             message: outgoing.bytes,
+            headers: a2a::headers(outgoing.headers),
             call_id: outgoing.call_id.to_string(),
             trace_record: json::canonical_of(outgoing.trace.value()),
             onward_chain: outgoing.onward.as_ref().map(convert::chain),

@@ -1,5 +1,6 @@
 //! The `ca2ad.v1` services. Generated types stop here: each handler converts, asks the node, and converts back.
 
+mod a2a;
 mod agent;
 mod callee;
 mod caller;
@@ -85,7 +86,7 @@ for_agent! {
     ImportRevocationsRequest ReleaseRequest OfferRequest IssueChallengeRequest AdmitRequest ReplyRequest
     SealChunkRequest StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest FinishCallRequest OpenChunkRequest
     SealRequest OpenRequest AppendTraceRequest GetEntryRequest ListEntriesRequest FollowEntriesRequest
-    ProveInclusionRequest ProveConsistencyRequest
+    ProveInclusionRequest ProveConsistencyRequest NegotiateRequest GetCardRequest VerifyCardRequest FindPeerRequest
 }
 
 fn split<T: ForAgent>(request: Request<T>) -> Result<(Client, T)> {

@@ -3,3 +3,11 @@
 //! This crate is internal to ca2ad and has no stable interface.
 
 #![doc(hidden)]
+
+mod fault;
+pub mod message;
+pub mod negotiation;
+mod version;
+
+pub use fault::{Fault, FaultKind};
+pub use version::{Shape, Version};

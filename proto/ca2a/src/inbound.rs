@@ -44,6 +44,8 @@ pub struct Callee<'a> {
     pub challenge_time: u64,
     pub opened_boxes: &'a OpenedBoxes,
     pub policy: &'a Policy,
+    /// If not empty, all that the request's route serves.
+    pub capabilities: &'a [String],
     pub require_attestation: Requirement,
     pub require_extension: bool,
     pub verifier: &'a dyn EvidenceVerifier,
@@ -262,9 +264,11 @@ impl Proven {
             Some(Assurance::Software | Assurance::Simulated) => CallerAttestation::SoftwareOnly,
             Some(Assurance::Hardware) => CallerAttestation::Hardware,
         };
+        let mut effective_scope = callee.policy.effective_scope(&chain, assurance);
+        effective_scope.retain(|capability| callee.capabilities.is_empty() || callee.capabilities.contains(capability));
         let mut hop = Hop {
             call_id,
-            effective_scope: callee.policy.effective_scope(&chain, assurance),
+            effective_scope,
             record: LinkRecord::allow(&proof.body, chain.leaf(), attestation),
             caller: caller.clone().unwrap_or_default(),
             trace: None,

@@ -25,6 +25,8 @@ pub const URI: &str = "https://agentrust-io.com/extensions/ca2a/v0.1";
 
 /// Where any A2A binding keeps metadata.
 const METADATA_PLACES: [&str; 4] = ["/metadata", "/message/metadata", "/params/metadata", "/params/message/metadata"];
+/// The same for a 0.3 send request that uses its proto's name for the message.
+const PROTO_PLACES: [&str; 2] = ["/metadata", "/request/metadata"];
 
 /// How a request travels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +66,7 @@ impl Request {
         ensure!(message.is_object(), BadRequest, "the message is not a JSON object");
         let read = metadata_places(message, binding);
         let (mut profile, mut ours) = (Map::new(), Map::new());
-        for place in METADATA_PLACES {
+        for place in METADATA_PLACES.into_iter().chain(read.iter().copied()) {
             let Some(Value::Object(metadata)) = message.pointer_mut(place) else { continue };
             let found = take_keys(metadata, URI, &mut profile) + take_keys(metadata, extension::URI, &mut ours);
             ensure!(
@@ -74,6 +76,7 @@ impl Request {
             );
         }
         if profile.is_empty() && ours.is_empty() {
+            ensure!(!hides_keys(message), Transport, "cA2A keys are misspelt, or in metadata that no binding reads");
             return Ok(None);
         }
         let (mut profile, mut ours) = (Value::Object(profile), Value::Object(ours));
@@ -131,7 +134,7 @@ impl Request {
             BadRequest,
             "the message's metadata is not an object"
         );
-        if owner.get("parts").is_some() {
+        if owner.get("parts").is_some() || (binding == Binding::A2a && owner["content"].is_array()) {
             let uris = [Some(URI), self.attachment.as_ref().map(|_| extension::URI)];
             list_extensions(&mut owner["extensions"], uris.into_iter().flatten())?;
         }
@@ -151,7 +154,8 @@ impl Request {
 
 /// Whether a message has A2A parts, in the shape of any version. No proof covers them.
 pub fn has_parts(message: &Value) -> bool {
-    let holders = [message, &message["message"], &message["params"], &message["params"]["message"]];
+    let holders =
+        [message, &message["message"], &message["request"], &message["params"], &message["params"]["message"]];
     holders
         .iter()
         .flat_map(|holder| [&holder["parts"], &holder["content"]])
@@ -162,8 +166,27 @@ pub fn has_parts(message: &Value) -> bool {
 fn metadata_places(message: &Value, binding: Binding) -> &'static [&'static str] {
     match binding {
         _ if message["params"].is_object() => &METADATA_PLACES[2..],
+        Binding::A2a if message["message"].is_null() && message["request"]["content"].is_array() => &PROTO_PLACES,
         Binding::A2a => &METADATA_PLACES[..2],
         Binding::Reference | Binding::ReferenceAuthenticated => &METADATA_PLACES[..1],
+    }
+}
+
+/// Whether any metadata, in any case, has what a backend could take for a cA2A key. A part's data is only content.
+fn hides_keys(value: &Value) -> bool {
+    let is_ours = |key: &String| {
+        [URI, extension::URI].iter().any(|uri| {
+            let halves = key.trim_start().split_at_checked(uri.len());
+            halves.is_some_and(|(start, rest)| start.eq_ignore_ascii_case(uri) && rest.starts_with('/'))
+        })
+    };
+    match value {
+        Value::Array(items) => items.iter().any(hides_keys),
+        Value::Object(members) => members.iter().any(|(name, member)| match member {
+            Value::Object(metadata) if name.eq_ignore_ascii_case("metadata") => metadata.keys().any(is_ours),
+            _ => name != "data" && hides_keys(member),
+        }),
+        _ => false,
     }
 }
 

@@ -127,10 +127,14 @@ rpcs! {
         revoke(RevokeRequest, agent) -> RevokeResponse;
         import_revocations(ImportRevocationsRequest, agent) -> ImportRevocationsResponse;
         release(ReleaseRequest, agent) -> ReleaseResponse;
+        get_card(GetCardRequest, agent) -> GetCardResponse;
+        verify_card(VerifyCardRequest, agent) -> VerifyCardResponse;
+        find_peer(FindPeerRequest, agent) -> FindPeerResponse;
     }
     callee_service_client::CalleeServiceClient {
         offer(OfferRequest, agent) -> OfferResponse;
         issue_challenge(IssueChallengeRequest, agent) -> IssueChallengeResponse;
+        negotiate(NegotiateRequest, agent) -> NegotiateResponse;
         admit(AdmitRequest, agent) -> AdmitResponse;
         reply(ReplyRequest, agent) -> ReplyResponse;
         seal_chunk(SealChunkRequest, agent) -> SealChunkResponse;

@@ -80,6 +80,7 @@ impl Agent {
         let revocations = RevocationCheck { known: Some(&self.revoked), ..RevocationCheck::default() };
         let (at, cache) = (Moment::Live(self.now), Some(&self.cache));
         let callee = Callee {
+            capabilities: &[],
             identity: self.key.public(),
             channel: &self.channel,
             trust: Trust { roots: &self.roots, max_depth: self.max_depth, at, revocations, cache },

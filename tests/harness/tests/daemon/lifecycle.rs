@@ -50,7 +50,8 @@ async fn every_service_is_healthy_and_described_by_reflection() {
 
 /// Opens an Admit call, and holds its request back until the sender is used.
 async fn admit_in_flight(callee: &Client, message: Vec<u8>) -> (oneshot::Sender<()>, JoinHandle<Rpc<AdmitResponse>>) {
-    let request = AdmitRequest { agent: callee.agent.clone(), binding: Binding::Reference.into(), message };
+    let request =
+        AdmitRequest { agent: callee.agent.clone(), binding: Binding::Reference.into(), message, ..default() };
     let ((opened, is_open), (send, may_send)) = (oneshot::channel(), oneshot::channel());
     let body = tokio_stream::once((request, opened, may_send)).then(async |(request, opened, may_send)| {
         opened.send(()).unwrap();

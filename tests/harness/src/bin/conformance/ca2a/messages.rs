@@ -94,6 +94,7 @@ pub fn response_mac(case: &Case) -> Result<Outcome> {
 fn serve(node: &Case, request: &Value, binding: Binding) -> Result<(Decision, u16, Value)> {
     let (roots, now): (Vec<PublicKey>, u64) = (node.get("trusted_roots")?, node.get("now")?);
     let callee = Callee {
+        capabilities: &[],
         identity: SigningKey::generate().public(),
         channel: &node.channel_secret("channel_private")?,
         trust: Trust {
