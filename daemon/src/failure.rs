@@ -23,6 +23,7 @@ pub enum Reason {
 
     // The client must act.
     InvalidArgument,
+    InvalidCard,
     InvalidCollateral,
     UnknownHandle,
     UnknownPeer,

@@ -2,6 +2,7 @@
 
 mod admin;
 mod appraise;
+mod card;
 mod chains;
 mod collateral;
 mod daemon;
@@ -55,6 +56,7 @@ enum Verb {
     Status,
     /// Print the agent's identity key
     Identity,
+    Card(card::Card),
     /// Make a root key, and issue and revoke with it, offline
     #[command(subcommand)]
     Root(root::Verb),
@@ -110,6 +112,7 @@ async fn main() -> ExitCode {
     let result = match cli.verb {
         Verb::Status => status::status(daemon, out).await,
         Verb::Identity => status::identity(daemon, out).await,
+        Verb::Card(args) => args.run(daemon, out).await,
         Verb::Root(verb) => verb.run(out),
         Verb::Install(args) => args.run(daemon, out).await,
         Verb::Uninstall(args) => args.run(daemon, out).await,

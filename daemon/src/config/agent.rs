@@ -5,12 +5,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ca2ad_a2a::{
+    card::{PinnedKey, Template, VerifiedCard},
+    negotiation::Declared,
+};
 use ca2ad_profile::{
     chain::DEFAULT_MAX_DEPTH,
     credential::Scope,
     crypto::{Digest, PublicKey},
+    extension,
     inbound::Requirement,
-    limits,
+    limits, message,
     offer::Assurance,
     policy::Policy,
     text::quoted,
@@ -20,6 +25,7 @@ use serde::Deserialize;
 
 use super::{
     EvidencePolicy,
+    cards::{self, CardFiles},
     values::{Span, TypedDigest, TypedKey},
 };
 use crate::{
@@ -40,6 +46,10 @@ pub struct AgentConfig {
     pub trace_subject: Option<String>,
     pub delegation: Option<DelegationBounds>,
     pub peers: BTreeMap<String, PeerConfig>,
+    pub card: Option<Template>,
+    /// Those of the card, then cA2A's own.
+    pub extensions: Vec<Declared>,
+    pub(super) card_files: BTreeMap<String, Digest>,
 }
 
 #[derive(Debug)]
@@ -58,6 +68,9 @@ pub struct PeerConfig {
     pub require_extension: bool,
     pub config_digests: Option<Vec<Digest>>,
     pub mutual: bool,
+    pub card: Option<VerifiedCard>,
+    pub card_keys: Vec<PinnedKey>,
+    pub client_certificates: Vec<Digest>,
 }
 
 #[derive(Deserialize)]
@@ -76,6 +89,7 @@ pub(super) struct AgentTable {
     receipts: Option<bool>,
     max_revocation_staleness: Option<Span>,
     trace_subject: Option<String>,
+    card: Option<String>,
     delegation: Option<DelegationTable>,
     #[serde(default)]
     peers: BTreeMap<String, PeerTable>,
@@ -100,11 +114,17 @@ struct PeerTable {
     config_digests: Option<Vec<TypedDigest>>,
     #[serde(default)]
     mutual: bool,
+    card: Option<String>,
+    card_keys: Option<String>,
+    #[serde(default)]
+    client_certificates: Vec<TypedDigest>,
 }
 
 impl AgentConfig {
+    /// Of several, the one with a card.
     pub fn peer_with_identity(&self, identity: PublicKey) -> Option<&str> {
-        self.peers.iter().find(|(_, peer)| peer.identity == Some(identity)).map(|(name, _)| name.as_str())
+        let pinned = self.peers.iter().filter(|(_, peer)| peer.identity == Some(identity));
+        pinned.min_by_key(|(_, peer)| peer.card.is_none()).map(|(name, _)| name.as_str())
     }
 
     pub(super) fn evidence_policies(&self) -> impl Iterator<Item = &EvidencePolicy> {
@@ -142,7 +162,9 @@ impl AgentConfig {
                     "the peer {peer} has config_digests and no identity or evidence, so anyone can claim one"
                 ));
             }
-            if config.assurance > Assurance::Software && config.evidence_policy.is_none() {
+            // A peer that is known only by its certificate is never appraised.
+            let only_calls = config.identity.is_none() && !config.client_certificates.is_empty();
+            if config.assurance > Assurance::Software && config.evidence_policy.is_none() && !only_calls {
                 warnings.push(format!(
                     "the peer {peer} needs {} assurance and has no evidence_policy, so no offer can pass",
                     config.assurance
@@ -171,13 +193,21 @@ impl AgentTable {
             "trace_subject must be a spiffe:// or did: URI of at most {} bytes",
             limits::NAME_BYTES
         );
+        let mut files = CardFiles { folder, digests: BTreeMap::new() };
         let mut peers = BTreeMap::new();
         for (name, table) in self.peers {
-            let peer = check_name(&name).and_then(|()| table.resolve(folder));
+            let peer = check_name(&name).and_then(|()| table.resolve(folder, &mut files));
             let peer = peer.map_err(|fault| Reason::Config.because(format_args!("peer {}: {fault}", quoted(&name))))?;
             peers.insert(name, peer);
         }
+        cards::check_ties(&peers)?;
+        let card = self.card.map(|name| files.template(name)).transpose()?;
+        let own = [(message::URI, false), (extension::URI, self.require_extension)];
+        let own = own.map(|(uri, required)| Declared { uri: uri.to_owned(), required });
         Ok(AgentConfig {
+            extensions: card.iter().flat_map(Template::declared).chain(own).collect(),
+            card,
+            card_files: files.digests,
             trusted_roots: self.trusted_roots.into_iter().map(|key| key.0).collect(),
             policy,
             max_depth,
@@ -197,7 +227,7 @@ impl AgentTable {
 }
 
 impl PeerTable {
-    fn resolve(self, folder: &Path) -> Result<PeerConfig> {
+    fn resolve(self, folder: &Path, files: &mut CardFiles<'_>) -> Result<PeerConfig> {
         require!(
             self.evidence_policy.is_none() || self.assurance != Some(Assurance::Software),
             Config,
@@ -208,9 +238,14 @@ impl PeerTable {
             Config,
             "config_digests is empty, so no offer could pass; leave it out to allow any"
         );
+        let identity = self.identity.map(|key| key.0);
+        let card_keys = files.keys(self.card_keys, identity)?;
         Ok(PeerConfig {
+            card: self.card.map(|name| files.peer_card(name, &card_keys, identity)).transpose()?,
+            card_keys,
+            client_certificates: self.client_certificates.into_iter().map(|digest| digest.0).collect(),
             require_extension: self.require_extension || self.identity.is_some() || self.config_digests.is_some(),
-            identity: self.identity.map(|key| key.0),
+            identity,
             assurance: self.assurance.unwrap_or(Assurance::Hardware),
             config_digests: self.config_digests.map(|digests| digests.into_iter().map(|digest| digest.0).collect()),
             evidence_policy: self.evidence_policy.map(|name| EvidencePolicy::read(folder, name)).transpose()?,

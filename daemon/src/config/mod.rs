@@ -1,6 +1,7 @@
 //! The config file, checked and resolved. `docs/config.md` describes it.
 
 mod agent;
+mod cards;
 mod evidence_policy;
 mod grants;
 mod values;
@@ -121,6 +122,9 @@ impl Config {
         let mut digested = serde_json::json!({"file": Digest::of(text.as_bytes()), "policies": policies});
         for policy in agents.values().flat_map(|agent| agent.evidence_policies()) {
             digested["evidence_policies"][&policy.name] = json::to_value(&policy.digest);
+        }
+        for (name, digest) in agents.values().flat_map(|agent| &agent.card_files) {
+            digested["cards"][name] = json::to_value(digest);
         }
         let attestation = file.attestation.resolve(folder)?;
         require!(

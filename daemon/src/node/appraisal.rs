@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
+use ca2ad_a2a::card::Terms;
 use ca2ad_ledger::event::{self, AppraisedOffer, Event};
 use ca2ad_profile::{
     Code,
@@ -25,6 +26,8 @@ pub(super) struct Handshake {
     peer_name: String,
     nonce: String,
     plan: Plan,
+    /// Those of a card that came with the handshake.
+    fetched: Terms,
 }
 
 /// What a peer's handle stands for.
@@ -48,8 +51,13 @@ pub struct AppraisedPeer {
 
 impl<'a> Access<'a> {
     /// The future gives the handle and the nonce.
-    pub fn start_handshake(&self, peer_name: String) -> Result<impl Future<Output = (String, String)> + use<'a>> {
+    pub fn start_handshake(
+        &self,
+        peer_name: String,
+        card: &[u8],
+    ) -> Result<impl Future<Output = (String, String)> + use<'a>> {
         let config = self.peer_config(&peer_name)?;
+        let fetched = if card.is_empty() { Terms::default() } else { self.verify_card(&peer_name, card)?.terms };
         let needs_reports = config.evidence_policy.is_some() || (config.mutual && self.node.guest.is_some());
         let pinned = config.identity;
         let (clock, agent, limits) = (&self.node.clock, self.agent.clone(), self.limits());
@@ -71,7 +79,10 @@ impl<'a> Access<'a> {
             } else {
                 (Plan::default(), random_id())
             };
-            (slot.fill(Handshake { peer_name, nonce: nonce.clone(), plan }, limits.challenge_lifetime.0), nonce)
+            (
+                slot.fill(Handshake { peer_name, nonce: nonce.clone(), plan, fetched }, limits.challenge_lifetime.0),
+                nonce,
+            )
         })
     }
 
@@ -161,6 +172,10 @@ impl<'a> Access<'a> {
             Expected { role: Role::Callee, nonce: &handshake.nonce, at_least: config.assurance, verifier: &judge };
         let appraised = Offer::from_bytes(offer)?.appraise(&expected)?;
         check_demands(&appraised, config)?;
+        // Both, since a fetched card may be an old one that someone replays.
+        for terms in config.card.iter().map(|card| &card.terms).chain([&handshake.fetched]) {
+            terms.check(&appraised)?;
+        }
         Ok((appraised.without_evidence(), judge.into_judged()))
     }
 

@@ -13,6 +13,7 @@ mod authority;
 mod callee;
 mod caller;
 mod callers;
+mod cards;
 mod collateral;
 mod offer;
 mod outcome;
@@ -41,6 +42,7 @@ use ca2ad_profile::{
 };
 pub use callee::{Admitted, Incoming, Response, Ruling};
 pub use caller::{CallRequest, Onward};
+pub use cards::PeerKey;
 pub use outcome::Finished;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use payload::Recipient;

@@ -11,15 +11,7 @@ use ca2ad_ledger::{
     checkpoint::Checkpoint,
     event::{Custody, StateKeyKind},
 };
-use ca2ad_profile::{
-    Code,
-    chain::Chain,
-    crypto::Digest,
-    extension::{self, identity::Run},
-    inbound::Requirement,
-    message,
-    offer::Assurance,
-};
+use ca2ad_profile::{Code, chain::Chain, crypto::Digest, extension::identity::Run, offer::Assurance};
 use serde_json::{Value, json};
 
 use super::{Access, Agent, Live, Node};
@@ -102,19 +94,11 @@ impl Node {
         let now = self.clock.now();
         let judge =
             |chain: &Chain| (chain.clone(), self.verify_under_own_root(live, chain, now).err().map(|error| error.code));
-        // The profile has no word for simulated evidence, and "hardware" would be a lie.
-        let demand = match agent.config.require_caller_attestation {
-            Requirement::Simulated => Requirement::Any,
-            demand => demand,
-        };
         Description {
             agent: agent.clone(),
             assurance: live.stature.assurance,
             chains: live.holdings(&agent.name).chains.iter().map(judge).collect(),
-            card_extensions: json!([
-                {"uri": message::URI, "required": false, "params": {"require_caller_attestation": demand}},
-                {"uri": extension::URI, "required": agent.config.require_extension, "params": {"identity": agent.keys.identity.public()}},
-            ]),
+            card_extensions: json!(live.declarations(agent)),
             verbs,
             unrecorded_refusals: agent.tasks.unrecorded_refusals.lock().clone(),
         }

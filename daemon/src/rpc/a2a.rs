@@ -2,6 +2,7 @@
 
 use ca2ad_a2a::{
     Fault,
+    card::VerifiedCard,
     negotiation::{Header, Negotiated},
 };
 use ca2ad_api::v1;
@@ -30,5 +31,13 @@ pub fn error(Fault { kind, message }: Fault) -> v1::A2aError {
         reason: kind.reason().to_owned(),
         message,
         http_status: kind.http_status().into(),
+    }
+}
+
+pub fn card(card: &VerifiedCard) -> v1::VerifiedCard {
+    v1::VerifiedCard {
+        payload: card.payload.clone(),
+        form: card.form.name().to_owned(),
+        unsigned_members: card.unsigned_members.clone(),
     }
 }

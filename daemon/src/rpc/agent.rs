@@ -3,14 +3,14 @@ use ca2ad_profile::{chain::Chain, json};
 use tonic::{Request, Response};
 
 use super::{
-    Api, Reply,
+    Api, Reply, a2a,
     convert::{self, missing, parsed, unless_empty},
     split,
 };
 use crate::{
     config::Verb,
-    failure::{Failure, Reason, Result},
-    node::{Subject, Target},
+    failure::{Failure, Result},
+    node::{PeerKey, Subject, Target},
 };
 
 #[tonic::async_trait]
@@ -94,18 +94,27 @@ impl AgentService for Api {
     }
 
     async fn get_card(&self, request: Request<v1::GetCardRequest>) -> Reply<v1::GetCardResponse> {
-        self.node.access_with_any_verb(&split(request)?.0)?;
-        Err(Reason::NotFound.because("the config names no card").into())
+        let (client, _) = split(request)?;
+        Ok(Response::new(v1::GetCardResponse { card: self.node.access_with_any_verb(&client)?.card()? }))
     }
 
     async fn verify_card(&self, request: Request<v1::VerifyCardRequest>) -> Reply<v1::VerifyCardResponse> {
-        self.node.access_with_any_verb(&split(request)?.0)?;
-        Err(Reason::InvalidArgument.because("no keys are pinned for cards").into())
+        let (client, request) = split(request)?;
+        let card = self.node.access_with_any_verb(&client)?.verify_card(&request.peer_name, &request.card)?;
+        Ok(Response::new(v1::VerifyCardResponse { card: Some(a2a::card(&card)) }))
     }
 
     async fn find_peer(&self, request: Request<v1::FindPeerRequest>) -> Reply<v1::FindPeerResponse> {
-        self.node.access_with_any_verb(&split(request)?.0)?;
-        Err(Reason::UnknownPeer.because("no peer has a card or a client certificate").into())
+        let (client, request) = split(request)?;
+        let access = self.node.access_with_any_verb(&client)?;
+        let key = match request.by.ok_or_else(|| missing("peer_name or client_certificate"))? {
+            v1::find_peer_request::By::PeerName(name) => PeerKey::Name(name),
+            v1::find_peer_request::By::ClientCertificate(digest) => {
+                PeerKey::ClientCertificate(parsed("client_certificate", &digest)?)
+            }
+        };
+        let (peer_name, peer) = access.find_peer(key)?;
+        Ok(Response::new(v1::FindPeerResponse { peer_name, card: peer.card.as_ref().map(a2a::card) }))
     }
 }
 

@@ -17,10 +17,7 @@ use crate::{
 impl CallerService for Api {
     async fn start_handshake(&self, request: Request<v1::StartHandshakeRequest>) -> Reply<v1::StartHandshakeResponse> {
         let (client, request) = split(request)?;
-        if !request.card.is_empty() {
-            return Err(crate::failure::Reason::InvalidArgument.because("no keys are pinned for cards").into());
-        }
-        let planned = self.node.access(&client, Verb::Call)?.start_handshake(request.peer_name)?;
+        let planned = self.node.access(&client, Verb::Call)?.start_handshake(request.peer_name, &request.card)?;
         let (handshake, nonce) = planned.await;
         Ok(Response::new(v1::StartHandshakeResponse { handshake, nonce }))
     }

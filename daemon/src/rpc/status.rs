@@ -13,6 +13,7 @@ impl From<Failure> for Status {
         let (code, reason) = match failure.reason {
             Reason::Profile(code) => (of_profile(code), code.name()),
             Reason::InvalidArgument => (Code::InvalidArgument, "INVALID_ARGUMENT"),
+            Reason::InvalidCard => (Code::InvalidArgument, "INVALID_CARD"),
             Reason::InvalidCollateral => (Code::InvalidArgument, "INVALID_COLLATERAL"),
             Reason::AttestationUnavailable => (Code::Unavailable, "ATTESTATION_UNAVAILABLE"),
             Reason::UnknownHandle => (Code::NotFound, "UNKNOWN_HANDLE"),

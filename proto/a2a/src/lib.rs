@@ -4,6 +4,7 @@
 
 #![doc(hidden)]
 
+pub mod card;
 mod fault;
 pub mod message;
 pub mod negotiation;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ca2ad_profile::text::quoted;
+use serde_json::Value;
 
 use crate::{Fault, FaultKind, Version};
 
@@ -29,6 +30,12 @@ pub struct Negotiated {
     pub activated: Vec<String>,
     /// For the response: the active URIs, under each name that asked for them.
     pub echo: Vec<Header>,
+}
+
+impl Declared {
+    pub fn of_entry(entry: &Value) -> Self {
+        Self { uri: entry["uri"].as_str().unwrap_or_default().to_owned(), required: entry["required"] == true }
+    }
 }
 
 pub fn negotiate(headers: &[(impl AsRef<str>, impl AsRef<str>)], declared: &[Declared]) -> Result<Negotiated, Fault> {

@@ -5,11 +5,13 @@
 
 mod fields;
 mod part;
+mod protobuf;
 mod send;
 
 use fields::{Fields, id, invalid, proto_enum, text, word};
 pub use part::Part;
-pub use send::{SendRequest, headers_for};
+pub use protobuf::from_protobuf;
+pub use send::{SendRequest, check_send, headers_for};
 use serde_json::{Map, Value};
 
 use crate::{Fault, Shape};

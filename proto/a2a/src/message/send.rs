@@ -1,6 +1,6 @@
 //! A request that sends a message: a JSON-RPC call, its parameters, or the bare message.
 
-use ca2ad_profile::text::quoted;
+use ca2ad_profile::{json, limits, text::quoted};
 use serde_json::Value;
 
 use super::{
@@ -8,8 +8,8 @@ use super::{
     fields::{Fields, text},
 };
 use crate::{
-    FaultKind, Shape, Version,
-    negotiation::{self, Header, VERSION_HEADER},
+    Fault, FaultKind, Shape, Version,
+    negotiation::{self, Declared, Header, Negotiated, VERSION_HEADER},
 };
 
 const METHODS: [&str; 4] = ["SendMessage", "SendStreamingMessage", "message/send", "message/stream"];
@@ -38,6 +38,26 @@ impl<'a> SendRequest<'a> {
         let shape = if message["content"].is_null() { version.rpc_shape() } else { version.rest_shape() };
         let is_bare = std::ptr::eq(message, body) && ["parts", "content"].iter().any(|name| !body[name].is_null());
         Ok(Self { shape, contents: super::read(body, shape, if is_bare { Kind::Message } else { Kind::SendParams })? })
+    }
+}
+
+/// What a send's headers agree on, and the first fault in them or in the body. `written_in` is the version of a body
+/// that a server has rewritten.
+pub fn check_send(
+    headers: &[(String, String)],
+    declared: &[Declared],
+    body: &[u8],
+    written_in: Option<Version>,
+) -> (Option<Negotiated>, Option<Fault>) {
+    let check = |version| {
+        let body = json::parse(body, limits::MESSAGE_BYTES).map_err(|error| FaultKind::Parse.because(error))?;
+        SendRequest::read(&body, written_in.unwrap_or(version)).map(drop)
+    };
+    // A 1.0 method under no version is a fault of the version, whatever extensions it names.
+    let of_body = negotiation::version(headers).and_then(check).err();
+    match negotiation::negotiate(headers, declared) {
+        Ok(negotiated) => (Some(negotiated), of_body),
+        Err(fault) => (None, of_body.or(Some(fault))),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs the vectors and the evidence under `$CA2AD_TEST_DATA` through the code that the daemon runs.
 //! `tests/conformance` builds and starts it.
 
+mod a2a;
 mod ca2a;
 mod case;
 mod evidence;
@@ -23,6 +24,7 @@ struct Arguments {
 #[derive(Clone, Copy, ValueEnum)]
 enum Group {
     Ca2a,
+    A2a,
     Evidence,
 }
 
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
     for group in groups {
         failures += match group {
             Group::Ca2a => ca2a::SUITE.run(&data.join("vectors")),
+            Group::A2a => a2a::run(&data.join("vectors")),
             Group::Evidence => evidence::run(&data.join("evidence")),
         };
     }

@@ -27,32 +27,9 @@ pub struct Kind {
 }
 
 impl Suite {
-    /// Prints a line for each file and each failure, and counts the failures.
     pub fn run(&self, vectors: &Path) -> usize {
-        let folder = vectors.join(self.folder);
         let files: Vec<_> = self.kinds.iter().map(|kind| kind.name).chain([QUIRKS]).collect();
-        let mut passed = 0;
-        let mut failed = usize::from(!report(self.folder, refuse_unknown_files(&folder, &files)));
-        for file in files {
-            let place = format!("{}/{file}", self.folder);
-            let cases = match read_cases(&folder.join(format!("{file}.json"))) {
-                Ok(cases) => cases,
-                Err(error) => {
-                    failed += usize::from(!report(&place, Err(error)));
-                    continue;
-                }
-            };
-            let passes = |case: &&Case| {
-                let name = case.value("name").map(Value::to_string).unwrap_or_default();
-                report(&format!("{place} {name}"), self.check(file, case))
-            };
-            let good = cases.iter().filter(passes).count();
-            println!("{place}: {good} of {}", cases.len());
-            passed += good;
-            failed += cases.len() - good;
-        }
-        println!("{}: {passed} passed, {failed} failed", self.folder);
-        failed
+        run_files(vectors, self.folder, &files, |file, case| self.check(file, case))
     }
 
     fn check(&self, file: &str, case: &Case) -> Result<()> {
@@ -83,6 +60,33 @@ impl Suite {
         }
         Ok(())
     }
+}
+
+/// Prints a line for each file and each failure, and counts the failures.
+pub fn run_files(vectors: &Path, group: &str, files: &[&str], check: impl Fn(&str, &Case) -> Result<()>) -> usize {
+    let folder = vectors.join(group);
+    let mut passed = 0;
+    let mut failed = usize::from(!report(group, refuse_unknown_files(&folder, files)));
+    for file in files {
+        let place = format!("{group}/{file}");
+        let cases = match read_cases(&folder.join(format!("{file}.json"))) {
+            Ok(cases) => cases,
+            Err(error) => {
+                failed += usize::from(!report(&place, Err(error)));
+                continue;
+            }
+        };
+        let passes = |case: &&Case| {
+            let name = case.value("name").map(Value::to_string).unwrap_or_default();
+            report(&format!("{place} {name}"), check(file, case))
+        };
+        let good = cases.iter().filter(passes).count();
+        println!("{place}: {good} of {}", cases.len());
+        passed += good;
+        failed += cases.len() - good;
+    }
+    println!("{group}: {passed} passed, {failed} failed");
+    failed
 }
 
 fn report(place: &str, result: Result<()>) -> bool {
