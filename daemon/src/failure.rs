@@ -30,6 +30,7 @@ pub enum Reason {
     NoChain,
     ChallengeUsed,
     NotFound,
+    LedgerArchived,
     Overloaded,
 
     // The operator must act.
@@ -70,6 +71,7 @@ impl From<StoreError> for Failure {
             StoreError::Overloaded => Reason::Overloaded,
             StoreError::TooLarge(..) | StoreError::Invalid(..) => Reason::InvalidArgument,
             StoreError::Damaged(..) => Reason::LedgerDamaged,
+            StoreError::Archived(..) => Reason::LedgerArchived,
             StoreError::Closed => Reason::ShuttingDown,
             _ => Reason::LedgerUnavailable,
         };

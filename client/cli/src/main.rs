@@ -76,7 +76,7 @@ enum Verb {
     Seal(payload::Seal),
     Open(payload::Open),
     Append(ledger::Append),
-    /// Read the ledger
+    /// Read, verify, back up and archive the ledger
     #[command(subcommand)]
     Ledger(ledger::Verb),
     /// Fetch, add and list the certificates, CRLs and TCB documents that vouch for evidence

@@ -158,6 +158,20 @@ impl Admin<'_> {
         Ok((rotation, recorded.index))
     }
 
+    /// Returns the index at which the next segment begins.
+    pub fn seal_segment(&self) -> Result<u64> {
+        Ok(self.0.store.seal()?)
+    }
+
+    /// Returns the index of the entry.
+    pub fn archive_segment(&self, first: u64, copy: Digest) -> Result<u64> {
+        let record =
+            |archive| -> Result<_> { Ok(self.0.submit(None, Vec::new(), vec![Event::Archive(archive)])?.wait()?) };
+        let recorded = self.0.store.archive(first, copy, record)?;
+        tracing::info!(first, digest = %copy, "archived a segment");
+        Ok(recorded.index)
+    }
+
     /// Returns the entry and its index.
     pub fn reset_clock(&self) -> Result<(event::Clock, u64)> {
         let node = self.0;

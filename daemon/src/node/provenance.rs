@@ -1,6 +1,6 @@
 //! Who may read which entries, and the TRACE records that agents append. Everything here blocks.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
@@ -16,8 +16,8 @@ use ca2ad_profile::{
 use super::{Client, Node};
 use crate::{
     config::Verb,
-    failure::{Reason, Result},
-    store::{Filter, Page, Stored},
+    failure::{Failure, Reason, Result},
+    store::{Filter, Held, Page, StoreError, Stored},
 };
 
 /// A client's view of the ledger: one agent's entries, or all.
@@ -27,7 +27,7 @@ pub struct Reader<'a> {
 }
 
 pub struct Proven {
-    pub entry: Stored,
+    pub entry: Held,
     pub proof: Vec<Digest>,
     pub checkpoint: Arc<Checkpoint>,
     pub receipt: Option<serde_json::Value>,
@@ -62,7 +62,8 @@ impl Node {
         let hop =
             self.find_entry(&agent.name, &["call", "admission"], (Field::CallId, call_id.to_string()), |_| true)?;
         let hop = hop.ok_or_else(|| {
-            Reason::NotFound.because(format_args!("the agent neither made nor admitted the call {call_id}"))
+            Reason::NotFound
+                .because(format_args!("the agent neither made nor admitted the call {call_id}, or it is archived"))
         })?;
         let reference = Reference {
             rel: CALL_REL.to_owned(),
@@ -120,13 +121,27 @@ impl Reader<'_> {
         Ok(self.node.store.list(&filter, from, newest_first, limit)?)
     }
 
-    pub fn prove_inclusion(&self, index: u64) -> Result<Proven> {
-        let entry = self.get(index)?;
+    /// The first entries of a range, if they are all this reader's to see. Only a reader of the whole ledger gets the
+    /// hash of an archived one, since nothing says whose it is.
+    pub fn read(&self, range: Range<u64>, allow_archived: bool) -> Result<Vec<Held>> {
+        let check = |held| match held {
+            Held::Whole(stored) => Ok(Held::Whole(self.visible(Some(*stored))?.into())),
+            Held::Archived { .. } if allow_archived && self.agent.is_none() => Ok(held),
+            Held::Archived { index, .. } => Err(StoreError::Archived(index).into()),
+        };
+        self.node.store.read(range)?.into_iter().map(check).collect()
+    }
+
+    pub fn prove_inclusion(&self, index: u64, allow_archived: bool) -> Result<Proven> {
+        let entry = self.read(index..index.saturating_add(1), allow_archived)?.pop().ok_or_else(no_such_entry)?;
         let proven = self.node.store.prove_inclusion(index)?;
         let (proof, checkpoint) =
             proven.ok_or_else(|| Reason::Internal.because("an entry is outside the latest checkpoint"))?;
-        let agent = entry.entry.agent.as_ref().and_then(|name| self.node.live.read().agents.get(name).cloned());
-        let receipt = agent.map(|agent| agent.receipt(self.node.run, &entry.bytes, index, proof.clone(), &checkpoint));
+        let mut receipt = None;
+        if let Held::Whole(stored) = &entry {
+            let agent = stored.entry.agent.as_ref().and_then(|name| self.node.live.read().agents.get(name).cloned());
+            receipt = agent.map(|agent| agent.receipt(self.node.run, &stored.bytes, index, proof.clone(), &checkpoint));
+        }
         Ok(Proven { entry, proof, checkpoint, receipt })
     }
 
@@ -141,10 +156,12 @@ impl Reader<'_> {
 
     /// Another agent's entry looks like no entry at all.
     fn visible(&self, stored: Option<Stored>) -> Result<Stored> {
-        stored
-            .filter(|stored| self.may_see(stored))
-            .ok_or_else(|| Reason::NotFound.because("there is no such entry that this uid may read"))
+        stored.filter(|stored| self.may_see(stored)).ok_or_else(no_such_entry)
     }
+}
+
+fn no_such_entry() -> Failure {
+    Reason::NotFound.because("there is no such entry that this uid may read")
 }
 
 pub(super) fn signed_trace(record: &TraceRecord) -> SignedTrace {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
-    store::{Filter, Stored},
+    store::{Filter, Held, Stored},
 };
 
 const DEFAULT_PAGE: usize = 100;
@@ -76,9 +76,11 @@ impl LedgerService for Api {
 
     async fn prove_inclusion(&self, request: Request<v1::ProveInclusionRequest>) -> Reply<v1::ProveInclusionResponse> {
         let (client, request) = split(request)?;
-        let proven = self.blocking(move |node| node.reader(&client)?.prove_inclusion(request.index)).await?;
+        let proven = self
+            .blocking(move |node| node.reader(&client)?.prove_inclusion(request.index, request.allow_archived))
+            .await?;
         Ok(Response::new(v1::ProveInclusionResponse {
-            entry: Some(entry(proven.entry)),
+            entry: Some(held(proven.entry)),
             proof: hashes(&proven.proof),
             checkpoint: Some(convert::checkpoint(&proven.checkpoint)),
             receipt: proven.receipt.as_ref().map(json::to_bytes).unwrap_or_default(),
@@ -99,9 +101,9 @@ impl LedgerService for Api {
     }
 
     async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
-        let (uid, from, api) = (uid_of(&request)?, request.get_ref().start_index, self.clone());
+        let (uid, request, api) = (uid_of(&request)?, request.into_inner(), self.clone());
         self.node.whole_ledger_reader(uid)?;
-        Ok(self.stream(move |sink| async move { api.export_from(uid, from, sink).await }))
+        Ok(self.stream(move |sink| async move { api.export_from(uid, request, sink).await }))
     }
 }
 
@@ -161,19 +163,18 @@ impl Api {
         }
     }
 
-    async fn export_from(&self, uid: u32, mut from: u64, sink: Sink<v1::ExportResponse>) -> Result<()> {
+    async fn export_from(&self, uid: u32, request: v1::ExportRequest, sink: Sink<v1::ExportResponse>) -> Result<()> {
+        let v1::ExportRequest { start_index: mut from, allow_archived } = request;
         let checkpoint =
             self.node.store.latest().ok_or_else(|| Reason::Internal.because("the ledger has no boot entry"))?;
         let size = checkpoint.size();
         require!(from <= size, InvalidArgument, "start_index is beyond the ledger, which has {size} entries");
         while from < size {
-            let limit = (size - from).min(MAX_PAGE as u64) as usize;
-            let page = self
-                .blocking(move |node| node.whole_ledger_reader(uid)?.list(&Filter::default(), Some(from), false, limit))
-                .await?;
-            from = page.next.unwrap_or(size);
-            for stored in page.entries {
-                send(&sink, Ok(v1::ExportResponse { item: Some(Item::Entry(entry(stored))) })).await;
+            let range = from..size.min(from + MAX_PAGE as u64);
+            let page = self.blocking(move |node| node.whole_ledger_reader(uid)?.read(range, allow_archived)).await?;
+            from += page.len() as u64;
+            for entry in page {
+                send(&sink, Ok(v1::ExportResponse { item: Some(Item::Entry(held(entry))) })).await;
             }
         }
         send(&sink, Ok(v1::ExportResponse { item: Some(Item::Checkpoint(convert::checkpoint(&checkpoint))) })).await;
@@ -223,6 +224,13 @@ fn entry(stored: Stored) -> v1::Entry {
         kind: stored.entry.event.kind().to_owned(),
         agent: stored.entry.agent.unwrap_or_default(),
         time_ms: stored.entry.time_ms,
+    }
+}
+
+fn held(held: Held) -> v1::Entry {
+    match held {
+        Held::Whole(stored) => entry(*stored),
+        Held::Archived { index, hash } => v1::Entry { index, hash: hash.to_string(), ..Default::default() },
     }
 }
 

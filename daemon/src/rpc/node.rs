@@ -72,6 +72,20 @@ impl NodeService for Api {
         }))
     }
 
+    async fn seal_segment(&self, request: Request<v1::SealSegmentRequest>) -> Reply<v1::SealSegmentResponse> {
+        let uid = uid_of(&request)?;
+        let sealed_entries = self.blocking(move |node| node.admin(uid)?.seal_segment()).await?;
+        Ok(Response::new(v1::SealSegmentResponse { sealed_entries }))
+    }
+
+    async fn archive_segment(&self, request: Request<v1::ArchiveSegmentRequest>) -> Reply<v1::ArchiveSegmentResponse> {
+        let (uid, request) = (uid_of(&request)?, request.into_inner());
+        let archived = self.blocking(move |node| {
+            node.admin(uid)?.archive_segment(request.first_index, convert::parsed("digest", &request.digest)?)
+        });
+        Ok(Response::new(v1::ArchiveSegmentResponse { entry_index: archived.await? }))
+    }
+
     async fn get_evidence(&self, request: Request<v1::GetEvidenceRequest>) -> Reply<v1::GetEvidenceResponse> {
         let (own, collateral) = self.node.evidence(uid_of(&request)?)?;
         let own = own.as_ref().map(|own| own.view());

@@ -27,6 +27,7 @@ impl From<Failure> for Status {
             Reason::LimitReached => (Code::FailedPrecondition, "LIMIT_REACHED"),
             Reason::Config => (Code::FailedPrecondition, "CONFIG_ERROR"),
             Reason::LedgerUnavailable => (Code::Unavailable, "LEDGER_UNAVAILABLE"),
+            Reason::LedgerArchived => (Code::FailedPrecondition, "LEDGER_ARCHIVED"),
             Reason::LedgerDamaged => (Code::DataLoss, "LEDGER_DAMAGED"),
             Reason::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
             Reason::Internal => (Code::Internal, "INTERNAL"),

@@ -25,6 +25,7 @@ pub struct Appender {
     marked: u64,
     /// A write failed, and what lies past `synced` is unknown.
     dirty: bool,
+    declared_full: bool,
 }
 
 impl Appender {
@@ -44,7 +45,7 @@ impl Appender {
             Ok((file.metadata()?.ino(), file))
         };
         let (inode, file) = open().map_err(|cause| StoreError::io("write", &path, cause))?;
-        Ok(Self { log_id, path, file, inode, synced: length, length, marked: 0, dirty: false })
+        Ok(Self { log_id, path, file, inode, synced: length, length, marked: 0, dirty: false, declared_full: false })
     }
 
     /// Adopts a last commit, from `offset` on, that no synced frame follows. It is written again, because the run
@@ -65,7 +66,12 @@ impl Appender {
 
     /// Once true it stays so, since the next segment may exist even if making it failed.
     pub fn is_full(&self, segment_bytes: u64) -> bool {
-        self.synced >= segment_bytes && self.synced > HEADER_BYTES as u64
+        self.declared_full || (self.synced >= segment_bytes && self.synced > HEADER_BYTES as u64)
+    }
+
+    /// Unless it is empty.
+    pub fn declare_full(&mut self) {
+        self.declared_full = self.synced > HEADER_BYTES as u64;
     }
 
     /// Makes sure that the next append starts at [`Self::length`] of the file that a restart will read.

@@ -2,6 +2,8 @@
 
 use std::{fmt::Display, io, path::Path};
 
+use ca2ad_ledger::commits::Fault;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     /// Another daemon holds the folder.
@@ -22,6 +24,8 @@ pub enum StoreError {
     /// The log may be sound, but it is not for these keys or this release.
     #[error("{0}")]
     Mismatch(String),
+    #[error("entry {0} was moved to an archive, and the node has only its hash; see docs/upkeep.md")]
+    Archived(u64),
     #[error("the ledger is closed")]
     Closed,
 }
@@ -35,13 +39,20 @@ impl StoreError {
     pub(super) fn damaged(path: &Path, what: impl Display) -> Self {
         Self::Damaged(format!(
             "the ledger is damaged: {}: {what}. Keep a copy of the state folder as evidence, then restore it from a \
-             backup; see \"Damage\" in docs/ledger.md",
+             backup; see \"Damage\" in docs/upkeep.md",
             path.display()
         ))
     }
 
     pub(super) fn damaged_at(path: &Path, offset: u64, entry: u64, what: impl Display) -> Self {
         Self::damaged(path, format_args!("at byte {offset}, entry {entry}: {what}"))
+    }
+
+    pub(super) fn of_fault(path: &Path, fault: Fault) -> Self {
+        match fault {
+            Fault::Io(cause) => Self::io("read", path, cause),
+            damage => Self::damaged(path, damage),
+        }
     }
 
     pub(super) fn newer(path: &Path, what: impl Display) -> Self {

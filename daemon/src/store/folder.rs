@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ca2ad_ledger::segment;
+use ca2ad_ledger::{segment, stub};
 use ca2ad_profile::extension::identity::LogId;
 
 use super::{StoreError, frames};
@@ -16,15 +16,18 @@ use super::{StoreError, frames};
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
-    lock: File,
+    _lock: Lock,
 }
+
+/// An exclusive `flock` on a folder.
+#[derive(Debug)]
+pub(super) struct Lock(File);
 
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, StoreError> {
         make_dir(dir).map_err(|cause| StoreError::io("make the state folder", dir, cause))?;
-        let lock = File::open(dir).map_err(|cause| StoreError::io("open the state folder", dir, cause))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: dir.to_owned(), lock }),
+        match Lock::take(dir) {
+            Ok(lock) => Ok(Self { path: dir.to_owned(), _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked(format!(
                 "another ca2ad is using the state folder {}; stop it, or choose another state_dir",
                 dir.display()
@@ -40,7 +43,8 @@ impl Folder {
     /// `None` if there is no log here yet.
     pub fn log_id(&self) -> Result<Option<LogId>, StoreError> {
         let Some(&first) = self.segments()?.first() else { return Ok(None) };
-        Ok(Some(frames::read_header(&self.segment(first))?.log_id))
+        let path = if self.is_archived(first) { self.stub(first) } else { self.segment(first) };
+        Ok(Some(frames::read_header(&path)?.log_id))
     }
 
     pub(super) fn log(&self) -> PathBuf {
@@ -51,6 +55,18 @@ impl Folder {
         self.log().join(segment::file_name(first))
     }
 
+    pub(super) fn stub(&self, first: u64) -> PathBuf {
+        self.log().join(stub::file_name(first))
+    }
+
+    pub(super) fn is_archived(&self, first: u64) -> bool {
+        !self.segment(first).exists() && self.stub(first).exists()
+    }
+
+    pub(super) fn is_put_back(&self, first: u64) -> bool {
+        self.segment(first).exists() && self.stub(first).exists()
+    }
+
     pub(super) fn snapshot(&self) -> PathBuf {
         self.path.join("snapshot")
     }
@@ -59,7 +75,7 @@ impl Folder {
         self.path.join("index")
     }
 
-    /// The first index of each segment file, in order.
+    /// The first index of each segment or stub, in order.
     pub(super) fn segments(&self) -> Result<Vec<u64>, StoreError> {
         let log = self.log();
         let files = match fs::read_dir(&log).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
@@ -67,16 +83,24 @@ impl Folder {
             listed => listed.map_err(|cause| StoreError::io("list", &log, cause))?,
         };
         let mut firsts: Vec<_> =
-            files.iter().filter_map(|file| segment::first_of(file.file_name().to_str()?)).collect();
+            files.iter().filter_map(|file| stub::first_of_either(file.file_name().to_str()?)).collect();
         firsts.sort_unstable();
+        firsts.dedup();
         Ok(firsts)
     }
 }
 
-impl Drop for Folder {
+impl Lock {
+    pub fn take(dir: &Path) -> Result<Self, TryLockError> {
+        let file = File::open(dir).map_err(TryLockError::Error)?;
+        file.try_lock().map(|()| Self(file))
+    }
+}
+
+impl Drop for Lock {
     /// A child between its fork and its exec shares the descriptor, so closing ours might not be enough.
     fn drop(&mut self) {
-        let _ = self.lock.unlock();
+        let _ = self.0.unlock();
     }
 }
 
@@ -102,6 +126,10 @@ pub(super) fn write_whole(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
         let _ = fs::remove_file(&draft);
         StoreError::io("write", path, cause)
     })
+}
+
+pub(super) fn remove(path: &Path) -> Result<(), StoreError> {
+    fs::remove_file(path).and_then(|()| sync_parent(path)).map_err(|cause| StoreError::io("remove", path, cause))
 }
 
 pub(super) fn sync_parent(path: &Path) -> io::Result<()> {

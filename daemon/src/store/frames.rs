@@ -1,13 +1,16 @@
-//! Reads a segment file one frame at a time.
+//! Reads entries from a known place in a file.
 
 use std::{
-    fmt::Display,
     fs::File,
     io::{self, BufReader, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
-use ca2ad_ledger::segment::{FRAME_HEADER_BYTES, Frame, HEADER_BYTES, Header, MAX_COMMIT_BYTES, SegmentError};
+use ca2ad_ledger::{
+    commits,
+    segment::{Body, Frame, Header, SegmentError},
+    stub,
+};
 use ca2ad_profile::extension::identity::LogId;
 
 use super::StoreError;
@@ -21,16 +24,13 @@ pub struct Frames {
     buffer: Vec<u8>,
 }
 
-pub enum Next<'a> {
-    Frame(Frame<'a>),
-    Unreadable(SegmentError),
-    End,
-}
-
 pub fn read_header(path: &Path) -> Result<Header, StoreError> {
     let mut bytes = Vec::new();
-    open(path)?.take(HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(|cause| unreadable(path, cause))?;
-    Header::decode(&bytes).map_err(|fault| match fault {
+    let read = open(path, 0)?.take(stub::HEADER_BYTES as u64).read_to_end(&mut bytes);
+    read.map_err(|cause| unreadable(path, cause))?;
+    let is_stub = path.extension().is_some_and(|extension| extension == "stub");
+    let header = if is_stub { stub::decode_header(&bytes).map(|(header, ..)| header) } else { Header::decode(&bytes) };
+    header.map_err(|fault| match fault {
         SegmentError::Version(_) => StoreError::newer(path, fault),
         _ => StoreError::damaged(path, format_args!("at byte 0, in the header: {fault}")),
     })
@@ -38,55 +38,35 @@ pub fn read_header(path: &Path) -> Result<Header, StoreError> {
 
 impl Frames {
     pub fn open(log_id: LogId, path: PathBuf, offset: u64) -> Result<Self, StoreError> {
-        let mut file = open(&path)?;
-        file.seek(SeekFrom::Start(offset)).map_err(|cause| unreadable(&path, cause))?;
-        Ok(Self { log_id, path, file: BufReader::with_capacity(32 << 10, file), offset, buffer: Vec::new() })
+        Ok(Self { log_id, file: open(&path, offset)?, path, offset, buffer: Vec::new() })
     }
 
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    pub fn next(&mut self) -> Result<Next<'_>, StoreError> {
-        self.buffer.clear();
-        if self.fill(FRAME_HEADER_BYTES)? == 0 {
-            return Ok(Next::End);
+    /// The next entry, which should be that of `index`.
+    pub fn entry(&mut self, index: u64) -> Result<Vec<u8>, StoreError> {
+        loop {
+            self.buffer.clear();
+            let read = commits::read_frame(self.log_id, &mut self.file, &mut self.buffer);
+            read.map_err(|cause| unreadable(&self.path, cause))?;
+            let (frame, _) = Frame::decode(self.log_id, &self.buffer)
+                .map_err(|fault| StoreError::damaged_at(&self.path, self.offset, index, fault))?;
+            self.offset += self.buffer.len() as u64;
+            if let Body::Entry(bytes) = frame.body {
+                return Ok(bytes.to_vec());
+            }
         }
-        if let Ok(length) = Frame::length(self.log_id, &self.buffer) {
-            self.fill(length - FRAME_HEADER_BYTES)?;
-        }
-        self.offset += self.buffer.len() as u64;
-        Ok(Frame::decode(self.log_id, &self.buffer).map_or_else(Next::Unreadable, |(frame, _)| Next::Frame(frame)))
-    }
-
-    /// The file from `offset` on, cut off a byte past the most that can be torn.
-    pub fn tail(&mut self, offset: u64) -> Result<Vec<u8>, StoreError> {
-        self.file.seek(SeekFrom::Start(offset)).map_err(|cause| unreadable(&self.path, cause))?;
-        self.buffer.clear();
-        self.fill(MAX_COMMIT_BYTES + 1)?;
-        Ok(std::mem::take(&mut self.buffer))
-    }
-
-    pub fn damaged(&self, offset: u64, entry: u64, what: impl Display) -> StoreError {
-        StoreError::damaged_at(&self.path, offset, entry, what)
-    }
-
-    fn fill(&mut self, bytes: usize) -> Result<usize, StoreError> {
-        self.file
-            .by_ref()
-            .take(bytes as u64)
-            .read_to_end(&mut self.buffer)
-            .map_err(|cause| unreadable(&self.path, cause))
     }
 }
 
-fn open(path: &Path) -> Result<File, StoreError> {
-    File::open(path).map_err(|cause| unreadable(path, cause))
+pub fn open(path: &Path, offset: u64) -> Result<BufReader<File>, StoreError> {
+    let mut file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+    file.seek(SeekFrom::Start(offset)).map_err(|cause| unreadable(path, cause))?;
+    Ok(BufReader::with_capacity(32 << 10, file))
 }
 
 pub fn unreadable(path: &Path, cause: io::Error) -> StoreError {
     match cause.kind() {
         io::ErrorKind::NotFound => StoreError::damaged(path, "the segment is missing"),
+        io::ErrorKind::UnexpectedEof => StoreError::damaged(path, SegmentError::Short),
         _ => StoreError::io("read", path, cause),
     }
 }

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
     entry::{Entry, leaf_hash},
-    segment::{Body, Frame, HEADER_BYTES},
+    event::Event,
+    segment::HEADER_BYTES,
 };
 use ca2ad_profile::{
     crypto::{Digest, Mac},
@@ -15,8 +16,8 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Folder, StoreError, Stored,
-    frames::{Frames, Next},
+    Folder, StoreError, Stored, archive,
+    frames::Frames,
     tree::{self, BLOCK, Tree, View},
 };
 
@@ -44,6 +45,12 @@ pub struct State {
 pub struct Sealed {
     pub first: u64,
     pub bytes: u64,
+    /// The digest of the stub that an entry lets stand in for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stub: Option<Digest>,
+    /// Reads go to that stub.
+    #[serde(skip)]
+    pub is_archived: bool,
 }
 
 /// The log as it was when the last segment began, which is where a start resumes checking.
@@ -58,7 +65,8 @@ pub struct Active {
 pub struct Block {
     pub first: u64,
     pub hashes: Vec<Digest>,
-    pub entries: Vec<Vec<u8>>,
+    /// `None` for an archived one.
+    pub entries: Vec<Option<Vec<u8>>>,
 }
 
 pub type Proof = (Vec<Digest>, Arc<Checkpoint>);
@@ -73,16 +81,40 @@ impl State {
 
     /// Ends the last segment, which is `bytes` long and whose last commit has this MAC.
     pub fn roll(&mut self, bytes: u64, mac: Option<Mac>) {
-        self.sealed.push(Sealed { first: self.active.first, bytes });
+        self.sealed.push(Sealed { first: self.active.first, bytes, stub: None, is_archived: false });
         self.active = Active { first: self.tree.size(), tail: self.tree.tail().to_vec(), mac };
     }
 
-    /// The first index of the segment that holds `index`.
-    fn segment_of(&self, index: u64) -> u64 {
-        if index >= self.active.first {
-            return self.active.first;
+    /// Learns of a stub, if the event vouches for one.
+    pub fn note_stub(&mut self, event: &Event) {
+        if let Event::Archive(archive) = event
+            && let Some(sealed) = self.sealed_at(archive.first)
+        {
+            sealed.stub = Some(archive.stub_digest);
         }
-        self.sealed[self.sealed.partition_point(|segment| segment.first <= index) - 1].first
+    }
+
+    pub fn sealed_at(&mut self, first: u64) -> Option<&mut Sealed> {
+        let at = self.sealed.binary_search_by_key(&first, |sealed| sealed.first).ok()?;
+        Some(&mut self.sealed[at])
+    }
+
+    /// The index after the last entry of the segment that holds `index`.
+    pub fn end_of(&self, index: u64) -> u64 {
+        match self.sealed.get(self.sealed.partition_point(|segment| segment.first <= index)) {
+            Some(next) => next.first,
+            None if index < self.active.first => self.active.first,
+            None => self.tree.size(),
+        }
+    }
+
+    /// The first index of the segment that holds `index`, and whether that is archived.
+    fn segment_of(&self, index: u64) -> (u64, bool) {
+        if index >= self.active.first {
+            return (self.active.first, false);
+        }
+        let sealed = &self.sealed[self.sealed.partition_point(|segment| segment.first <= index) - 1];
+        (sealed.first, sealed.is_archived)
     }
 }
 
@@ -93,14 +125,17 @@ impl Log {
 
     /// The block of `index`, which is below the size.
     pub fn block(&self, index: u64) -> Result<Block, StoreError> {
-        self.read_block(index / BLOCK).inspect_err(|error| self.notice(error))
+        // A second attempt goes to the stub if the segment was archived under the first.
+        let read = || self.read_block(index / BLOCK);
+        read().or_else(|_| read()).inspect_err(|error| self.notice(error))
     }
 
     pub fn parse(&self, block: &Block, index: u64) -> Result<Stored, StoreError> {
         let at = (index - block.first) as usize;
-        let entry = Entry::from_bytes(&block.entries[at])
+        let bytes = block.entries[at].clone().ok_or(StoreError::Archived(index))?;
+        let entry = Entry::from_bytes(&bytes)
             .map_err(|cause| StoreError::newer(&self.folder.log(), format_args!("entry {index}: {cause}")))?;
-        Ok(Stored { index, hash: block.hashes[at], bytes: block.entries[at].clone(), entry })
+        Ok(Stored { index, hash: block.hashes[at], bytes, entry })
     }
 
     /// The root over the first `size` entries, if the log has that many.
@@ -146,20 +181,30 @@ impl Log {
         let (root, tail) = (state.tree.blocks().get(number as usize).copied(), state.tree.tail().to_vec());
         drop(state);
 
-        let mut frames = Frames::open(self.id, self.folder.segment(segments[0]), start)?;
-        let mut entries = Vec::new();
-        for (index, &segment) in (first..).zip(&segments) {
-            if index == segment && index > first {
-                frames = Frames::open(self.id, self.folder.segment(segment), HEADER_BYTES as u64)?;
+        let mut block = Block { first, hashes: Vec::new(), entries: Vec::new() };
+        for run in segments.chunk_by(PartialEq::eq) {
+            let ((segment, is_archived), from) = (run[0], first + block.hashes.len() as u64);
+            let indexes = from..from + run.len() as u64;
+            if is_archived {
+                archive::read_rows(self, segment, indexes, &mut block)?;
+                continue;
             }
-            entries.push(next_entry(&mut frames, index)?);
+            let offset = if from == first { start } else { HEADER_BYTES as u64 };
+            let mut frames = Frames::open(self.id, self.folder.segment(segment), offset)?;
+            for index in indexes {
+                let entry = frames.entry(index)?;
+                block.hashes.push(leaf_hash(&entry));
+                block.entries.push(Some(entry));
+            }
         }
-        let hashes: Vec<_> = entries.iter().map(|bytes| leaf_hash(bytes)).collect();
-        if !root.map_or_else(|| hashes == tail, |root| tree::block_root(&hashes) == root) {
-            let what = format_args!("the entries from here to {} do not match the Merkle tree", end - 1);
-            return Err(StoreError::damaged_at(&self.folder.segment(segments[0]), start, first, what));
+        if root.map_or_else(|| block.hashes == tail, |root| tree::block_root(&block.hashes) == root) {
+            return Ok(block);
         }
-        Ok(Block { first, hashes, entries })
+        let what = format_args!("the entries from here to {} do not match the Merkle tree", end - 1);
+        Err(match segments[0] {
+            (segment, true) => StoreError::damaged(&self.folder.stub(segment), format_args!("entry {first}: {what}")),
+            (segment, false) => StoreError::damaged_at(&self.folder.segment(segment), start, first, what),
+        })
     }
 }
 
@@ -167,16 +212,12 @@ impl Block {
     pub fn holds(&self, index: u64) -> bool {
         (self.first..self.first + self.entries.len() as u64).contains(&index)
     }
-}
 
-fn next_entry(frames: &mut Frames, index: u64) -> Result<Vec<u8>, StoreError> {
-    loop {
-        let offset = frames.offset();
-        match frames.next()? {
-            Next::Frame(Frame { body: Body::Entry(bytes), .. }) => return Ok(bytes.to_vec()),
-            Next::Frame(_) => {}
-            Next::Unreadable(fault) => return Err(frames.damaged(offset, index, fault)),
-            Next::End => return Err(frames.damaged(offset, index, "the segment ends early")),
-        }
+    pub fn hash(&self, index: u64) -> Digest {
+        self.hashes[(index - self.first) as usize]
+    }
+
+    pub fn is_archived(&self, index: u64) -> bool {
+        self.entries[(index - self.first) as usize].is_none()
     }
 }

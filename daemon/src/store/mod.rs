@@ -1,6 +1,7 @@
 //! The provenance store: a synced, append-only Merkle log, with sled as its index. `docs/ledger.md` has the formats.
 
 mod appender;
+mod archive;
 mod batch;
 mod document;
 mod error;
@@ -16,6 +17,7 @@ mod writer;
 
 use std::{
     collections::HashSet,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -114,7 +116,14 @@ pub struct Stored {
     pub entry: Entry,
 }
 
-/// Every part that is set must match.
+/// As much as the node has of an entry.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Held {
+    Whole(Box<Stored>),
+    Archived { index: u64, hash: Digest },
+}
+
+/// Every part that is set must match. An archived entry never does.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     pub agent: Option<String>,
@@ -205,6 +214,13 @@ impl Store {
         }
     }
 
+    /// Ends the last segment unless it is empty, and returns the index at which the next begins. Blocks.
+    pub fn seal(&self) -> Result<u64, StoreError> {
+        let (reply, sealed) = oneshot::channel();
+        self.jobs.lock().as_ref().and_then(|jobs| jobs.send(Job::Seal(reply)).ok()).ok_or(StoreError::Closed)?;
+        sealed.blocking_recv().unwrap_or(Err(StoreError::Closed))
+    }
+
     /// Always under this run's log key. `None` while the log is empty.
     pub fn latest(&self) -> Option<Arc<Checkpoint>> {
         self.shared.log.state.read().checkpoint.clone()
@@ -224,6 +240,11 @@ impl Store {
     pub fn get(&self, index: u64) -> Result<Option<Stored>, StoreError> {
         let log = &self.shared.log;
         (index < log.size()).then(|| log.parse(&log.block(index)?, index)).transpose()
+    }
+
+    /// The first entries of the range, archived ones included: at least one, if the log has any there.
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<Held>, StoreError> {
+        self.shared.read(range)
     }
 
     pub fn find(&self, leaf_hash: Digest) -> Result<Option<Stored>, StoreError> {

@@ -6,7 +6,7 @@ use ca2ad_ledger::{entry::Entry, event::Event, term::Field};
 use ca2ad_profile::crypto::Digest;
 
 use super::{
-    Filter, Page, Shared, StoreError, Stored,
+    Filter, Held, Page, Shared, StoreError, Stored,
     index::{Found, Query},
     log::Block,
 };
@@ -18,6 +18,8 @@ const PAGE_WORK: usize = 32 << 20;
 const FIND_WORK: usize = 256 << 20;
 /// What one question to the index counts as.
 const STEP_WORK: usize = 4 << 10;
+/// What an archived entry counts as.
+const ARCHIVED_WORK: usize = 128;
 
 impl Shared {
     pub(super) fn list(
@@ -36,6 +38,9 @@ impl Shared {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while entries.len() < limit.max(1) {
             let Some((index, block)) = walk.next()? else { break };
+            if block.is_archived(index) {
+                continue;
+            }
             let stored = self.log.parse(block, index)?;
             if filter.matches(&stored.entry) {
                 bytes += stored.bytes.len();
@@ -48,10 +53,22 @@ impl Shared {
         Ok(Page { entries, next: walk.position() })
     }
 
+    pub(super) fn read(&self, range: Range<u64>) -> Result<Vec<Held>, StoreError> {
+        let range = range.start..range.end.min(self.log.size());
+        let (mut walk, mut entries) = (Walk::new(self, None, range, false, PAGE_BYTES), Vec::new());
+        while let Some((index, block)) = walk.next()? {
+            entries.push(match self.log.parse(block, index) {
+                Err(StoreError::Archived(index)) => Held::Archived { index, hash: block.hash(index) },
+                parsed => Held::Whole(Box::new(parsed?)),
+            });
+        }
+        Ok(entries)
+    }
+
     pub(super) fn find(&self, hash: Digest) -> Result<Option<Stored>, StoreError> {
         let mut walk = Walk::new(self, Some(self.index.leaf_query(hash)), 0..self.log.size(), true, FIND_WORK);
         while let Some((index, block)) = walk.next()? {
-            if block.hashes[(index - block.first) as usize] == hash {
+            if block.hash(index) == hash {
                 return self.log.parse(block, index).map(Some);
             }
         }
@@ -124,7 +141,8 @@ impl<'a> Walk<'a> {
         let Some(index) = self.proposed.pop_if(|_| self.work > 0) else { return Ok(None) };
         if !self.block.as_ref().is_some_and(|block| block.holds(index)) {
             let block = self.shared.log.block(index)?;
-            self.work = self.work.saturating_sub(block.entries.iter().map(Vec::len).sum());
+            let bytes = block.entries.iter().map(|entry| entry.as_ref().map_or(ARCHIVED_WORK, Vec::len));
+            self.work = self.work.saturating_sub(bytes.sum());
             self.block = Some(block);
         }
         Ok(self.block.as_ref().map(|block| (index, block)))

@@ -4,8 +4,9 @@ use std::{fs, path::Path, sync::OnceLock};
 
 use ca2ad_ledger::{
     checkpoint,
-    entry::{Entry, EntryError, leaf_hash},
-    segment::{self, Body, HEADER_BYTES, Header, MacKey, SegmentError, Tag},
+    commits::{Commit, Commits, End},
+    entry::Entry,
+    segment::{HEADER_BYTES, Header, MacKey},
 };
 use ca2ad_profile::{
     crypto::{Digest, Mac, random_id},
@@ -16,9 +17,8 @@ use parking_lot::RwLock;
 use super::{
     Anchor, Folder, Recovered, StoreError,
     appender::Appender,
-    folder,
-    frames::{self, Frames, Next},
-    log::{Log, State},
+    archive, folder, frames,
+    log::{Log, Sealed, State},
     snapshot::Snapshot,
 };
 use crate::standing::Standing;
@@ -44,7 +44,8 @@ pub fn recover(
     let seen = snapshot.as_ref().map(|snapshot| snapshot.seen);
     let segments = find_segments(&log, anchor, seen)?;
 
-    let mut replay = Replay { log: &log, keys, anchor, head: Head::default(), folded: 0, end: End::default() };
+    let (head, end) = (Head::default(), End::default());
+    let mut replay = Replay { log: &log, keys, anchor, head, folded: 0, end, note: None, stubs: Vec::new() };
     let skipped = snapshot.and_then(|snapshot| replay.resume(snapshot, &segments)).unwrap_or(0);
     for (number, &first) in segments.iter().enumerate().skip(skipped) {
         if number > skipped {
@@ -52,7 +53,8 @@ pub fn recover(
         }
         replay.segment(first, number + 1 == segments.len())?;
     }
-    let Replay { head, end, .. } = replay;
+    let Replay { head, end, note, stubs, .. } = replay;
+    accept_stubs(&log, &stubs)?;
     check_history(&log, anchor, seen)?;
     if keys.is_empty() && head.mac.is_some() {
         return Err(StoreError::Mismatch(format!(
@@ -69,8 +71,9 @@ pub fn recover(
     if let Some(offset) = end.unmarked {
         appender.adopt(offset, log.size())?;
     }
+    archive::retire_stubs(&log, &segments)?;
     let authenticated = !keys.is_empty() && (anchor.is_some() || head.unproven == 0);
-    let recovered = Recovered { standing: head.standing.clone(), checkpoint: end.note, authenticated, set_aside_bytes };
+    let recovered = Recovered { standing: head.standing.clone(), checkpoint: note, authenticated, set_aside_bytes };
     Ok((log, appender, head, recovered))
 }
 
@@ -93,6 +96,16 @@ fn find_segments(log: &Log, anchor: Option<Anchor>, seen: Option<Anchor>) -> Res
             Ok(vec![0])
         }
     }
+}
+
+/// A stub that the host made could leave out a revocation, so each needs an entry that vouches for it.
+fn accept_stubs(log: &Log, stubs: &[(u64, Digest)]) -> Result<(), StoreError> {
+    let mut state = log.state.write();
+    for &(first, digest) in stubs {
+        let unknown = || StoreError::damaged(&log.folder.stub(first), "no archive entry vouches for this stub");
+        state.sealed_at(first).filter(|sealed| sealed.stub == Some(digest)).ok_or_else(unknown)?.is_archived = true;
+    }
+    Ok(())
 }
 
 /// The anchor and a snapshot are both authentic, so the log must still hold what each of them saw.
@@ -123,26 +136,12 @@ struct Replay<'a> {
     head: Head,
     /// How many entries the standing of a snapshot covers already.
     folded: u64,
+    /// Of the last segment that was read.
     end: End,
-}
-
-/// How the log ends, as far as it was read.
-#[derive(Default)]
-struct End {
-    /// Of the good part of the last segment.
-    length: u64,
+    /// Of the last commit.
     note: Option<String>,
-    /// Where the last commit starts, if no synced frame follows it.
-    unmarked: Option<u64>,
-    torn: Option<Vec<u8>>,
-}
-
-/// An entry whose commit has not ended yet.
-struct Pending {
-    hash: Digest,
-    offset: u64,
-    /// `None` if a snapshot covers it.
-    entry: Option<Result<Entry, EntryError>>,
+    /// Each archived segment's first index, and the digest of the stub in its place.
+    stubs: Vec<(u64, Digest)>,
 }
 
 impl Replay<'_> {
@@ -151,17 +150,22 @@ impl Replay<'_> {
         let Snapshot { seen, state, standing, unproven, note } = snapshot;
         let named = state.sealed.iter().map(|sealed| sealed.first).chain([state.active.first]);
         let skipped = state.sealed.len();
+        let (folder, mut stubs) = (&self.log.folder, Vec::new());
         let usable = self.anchor.is_none_or(|anchor| unproven <= anchor.size)
             && named.eq(segments.iter().copied().take(skipped + 1))
-            && state.sealed.iter().all(|sealed| {
-                let path = self.log.folder.segment(sealed.first);
-                self.check_header(&path, sealed.first).is_ok()
-                    && fs::metadata(&path).is_ok_and(|found| found.len() == sealed.bytes)
+            && state.sealed.iter().all(|&Sealed { first, bytes, .. }| {
+                if folder.is_archived(first) {
+                    return archive::stub_digest(self.log, first).map(|digest| stubs.push((first, digest))).is_ok();
+                }
+                let path = folder.segment(first);
+                !folder.is_put_back(first)
+                    && self.check_header(&path, first).is_ok()
+                    && fs::metadata(&path).is_ok_and(|found| found.len() == bytes)
             });
         usable.then(|| {
             self.head = Head { standing, mac: state.active.mac, unproven };
             self.folded = seen.size;
-            self.end.note = Some(note);
+            (self.note, self.stubs) = (Some(note), stubs);
             *self.log.state.write() = state;
             skipped
         })
@@ -174,43 +178,19 @@ impl Replay<'_> {
             let what = format_args!("the segment before it should end at entry {first}, not at {}", state.tree.size());
             return Err(StoreError::damaged(&path, format_args!("a segment is missing or was cut: {what}")));
         }
-        self.check_header(&path, first)?;
-        let mut frames = Frames::open(self.log.id, path.clone(), HEADER_BYTES as u64)?;
-        (self.end.length, self.end.unmarked) = (frames.offset(), None);
-        let mut pending = Vec::new();
-        let (offset, fault) = loop {
-            let (offset, size) = (frames.offset(), state.tree.size());
-            let index = size + pending.len() as u64;
-            let frame = match frames.next()? {
-                Next::Frame(frame) => frame,
-                Next::End if pending.is_empty() => return Ok(()),
-                Next::End => break (offset, SegmentError::Short),
-                Next::Unreadable(fault) => break (offset, fault),
-            };
-            let in_order = frame.durable == size && offset - self.end.length <= segment::MAX_COMMIT_BYTES as u64;
-            match frame.body {
-                Body::Entry(bytes) if in_order => {
-                    let entry = (index >= self.folded).then(|| Entry::from_bytes(bytes));
-                    pending.push(Pending { hash: leaf_hash(bytes), offset, entry });
-                    continue;
-                }
-                Body::Seal { note, tag } if in_order && !pending.is_empty() => {
-                    let damaged = |what| StoreError::damaged_at(&path, offset, index - 1, what);
-                    self.check_seal(&state, &pending, note, tag).map_err(damaged)?;
-                    pending.drain(..).try_for_each(|pending| self.accept(&mut state, &path, pending))?;
-                    (self.end.note, self.end.unmarked) = (Some(note.to_owned()), Some(self.end.length));
-                }
-                Body::Synced if in_order && pending.is_empty() => self.end.unmarked = None,
-                _ => return Err(frames.damaged(offset, index, "a frame is out of order")),
-            }
-            self.end.length = frames.offset();
-        };
-        let tail = frames.tail(self.end.length)?;
-        let size = state.tree.size();
-        if !is_last || fault == SegmentError::Malformed || !segment::could_be_torn(self.log.id, size, &tail) {
-            return Err(frames.damaged(offset, size + pending.len() as u64, fault));
+        if self.log.folder.is_archived(first) {
+            let (stub, digest) = archive::read_stub(self.log, first)?;
+            self.stubs.push((first, digest));
+            self.end = End { length: stub.segment_bytes.into(), ..End::default() };
+            return self.accept(&mut state, &self.log.folder.stub(first), stub.commit, true);
         }
-        self.end.torn = Some(tail);
+        self.check_header(&path, first)?;
+        let file = frames::open(&path, HEADER_BYTES as u64)?;
+        let mut commits = Commits::new(Header { log_id: self.log.id, first }, file, is_last);
+        while let Some(commit) = commits.read().map_err(|fault| StoreError::of_fault(&path, fault))? {
+            self.accept(&mut state, &path, commit, false)?;
+        }
+        self.end = commits.end;
         Ok(())
     }
 
@@ -223,39 +203,43 @@ impl Replay<'_> {
         Err(StoreError::damaged(path, format_args!("this is the segment of log {log_id} that starts at entry {first}")))
     }
 
-    fn check_seal(
-        &mut self,
-        state: &State,
-        pending: &[Pending],
-        note: &str,
-        tag: Option<Tag>,
-    ) -> Result<(), &'static str> {
-        let leaves: Vec<_> = pending.iter().map(|pending| pending.hash).collect();
+    fn accept(&mut self, state: &mut State, path: &Path, commit: Commit, is_stub: bool) -> Result<(), StoreError> {
+        let last = state.tree.size() + commit.leaves.len() as u64 - 1;
+        self.check_seal(state, &commit, is_stub)
+            .map_err(|what| StoreError::damaged_at(path, commit.offset, last, what))?;
+        for leaf in commit.leaves {
+            let (offset, index) = (leaf.offset, state.tree.size());
+            if let Some(bytes) = leaf.entry.filter(|_| index >= self.folded) {
+                // It matches its checkpoint, so it is as it was written.
+                let newer = |cause| StoreError::newer(path, format_args!("at byte {offset}, entry {index}: {cause}"));
+                let entry = Entry::from_bytes(&bytes).map_err(newer)?;
+                self.head.standing.apply(&entry);
+                state.note_stub(&entry.event);
+            }
+            state.push(leaf.hash, offset);
+        }
+        self.note = Some(commit.note);
+        Ok(())
+    }
+
+    fn check_seal(&mut self, state: &State, commit: &Commit, is_stub: bool) -> Result<(), &'static str> {
+        let Commit { leaves, note, tag, .. } = commit;
+        let leaves: Vec<_> = leaves.iter().map(|leaf| leaf.hash).collect();
         let size = state.tree.size() + leaves.len() as u64;
         if checkpoint::read_unverified(note, self.log.id) != Ok((size, state.tree.root_after(&leaves))) {
             return Err("the commit's entries do not match its checkpoint");
         }
+        let is_after_anchor = self.anchor.is_some_and(|anchor| size > anchor.size);
         let keyed = tag.and_then(|tag| Some((self.keys.iter().find(|key| key.id() == tag.key_id)?, tag.mac)));
-        match keyed {
+        // A stub lacks the MAC before its own. The later commit that vouches for it has the MAC that counts.
+        match keyed.filter(|_| !is_stub) {
             Some((key, mac)) if key.verifies(self.head.mac, note, &mac) => {}
             Some(_) => return Err("the commit's MAC is wrong"),
-            None if self.anchor.is_some_and(|anchor| size > anchor.size) => {
-                return Err("the commit has no MAC under this state key");
-            }
+            None if is_after_anchor && is_stub => {}
+            None if is_after_anchor => return Err("the commit has no MAC under this state key"),
             None => self.head.unproven = self.head.unproven.max(size),
         }
         self.head.mac = tag.map(|tag| tag.mac);
-        Ok(())
-    }
-
-    fn accept(&mut self, state: &mut State, path: &Path, pending: Pending) -> Result<(), StoreError> {
-        if let Some(entry) = pending.entry {
-            // It matches its checkpoint, so it is as it was written.
-            let (offset, index) = (pending.offset, state.tree.size());
-            let newer = |cause| StoreError::newer(path, format_args!("at byte {offset}, entry {index}: {cause}"));
-            self.head.standing.apply(&entry.map_err(newer)?);
-        }
-        state.push(pending.hash, pending.offset);
         Ok(())
     }
 }

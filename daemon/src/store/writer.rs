@@ -28,6 +28,7 @@ const SNAPSHOT_RATIO: u64 = 8;
 pub enum Job {
     Write(Encoded, Reply),
     UseKey(MacKey),
+    Seal(oneshot::Sender<Result<u64, StoreError>>),
 }
 
 type Reply = oneshot::Sender<Result<Committed, StoreError>>;
@@ -67,6 +68,12 @@ impl Writer {
                 Job::UseKey(key) => {
                     // The old key is about to be retired, and a snapshot under it with it.
                     (self.mac_key, self.until_snapshot) = (Some(key), 0);
+                    continue;
+                }
+                Job::Seal(reply) => {
+                    let size = self.shared.log.size();
+                    self.appender.declare_full();
+                    drop(reply.send(self.make_room(size).map(|()| size)));
                     continue;
                 }
             };
@@ -164,6 +171,7 @@ impl Writer {
         let first = state.tree.size();
         let leaves = [state.tree.tail(), hashes].concat();
         hashes.iter().zip(offsets).for_each(|(&hash, &offset)| state.push(hash, offset));
+        group.leaves.iter().for_each(|leaf| state.note_stub(&leaf.entry.event));
         state.checkpoint = Some(checkpoint.clone());
         drop(state);
         index.add(group.leaves.iter().map(|leaf| (leaf.hash, &leaf.entry)));

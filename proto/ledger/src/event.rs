@@ -55,6 +55,15 @@ events! {
     Admission(Box<Decision>) "admission",
     Refusal(Box<Decision>) "refusal",
     Trace(Trace) "trace",
+    Archive(Archive) "archive",
+}
+
+impl Event {
+    /// Whether it is one of the kinds that grow with traffic, of which a stub keeps only the hash.
+    pub fn is_per_call(&self) -> bool {
+        use Event::*;
+        matches!(self, Appraisal(_) | Call(_) | Outcome(_) | Admission(_) | Refusal(_) | Trace(_))
+    }
 }
 
 /// The first entry of every run.
@@ -174,6 +183,17 @@ pub enum ClockChange {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Collateral {
     pub content: Value,
+}
+
+/// A sealed segment went to an archive, and a stub may stand in its place.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Archive {
+    /// The index of the segment's first entry.
+    pub first: u64,
+    pub entries: u64,
+    /// Each of the file's bytes.
+    pub segment_digest: Digest,
+    pub stub_digest: Digest,
 }
 
 /// Something that later entries of the same agent name by digest.

@@ -160,6 +160,19 @@ pub fn could_be_torn(log_id: LogId, size: u64, tail: &[u8]) -> bool {
     tail.len() <= MAX_COMMIT_BYTES && !tail.windows(FRAME_HEADER_BYTES).any(shows_more)
 }
 
+/// Each entry whose own checksum holds, with the offset of its frame, whatever happened to the bytes around it.
+pub fn loose_entries(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let entry_at = |at: usize| {
+        let mut rest = bytes[at..].strip_prefix(FRAME_MAGIC)?.strip_prefix(b"E")?;
+        let length = u32::from_be_bytes(take(&mut rest).ok()?) as usize;
+        let (_durable, checksum) = (take::<8>(&mut rest).ok()?, u32::from_be_bytes(take(&mut rest).ok()?));
+        // Stopping at the next frame's first byte keeps the whole search linear.
+        let entry = rest.get(4..)?.get(..length).filter(|entry| length > 0 && !entry.contains(&FRAME_MAGIC[0]))?;
+        (crc32fast::hash(entry) == checksum).then_some((at, entry))
+    };
+    (0..bytes.len()).filter_map(entry_at)
+}
+
 impl MacKey {
     pub fn new(key: SecretKey) -> Self {
         let mut id = [0; 8];

@@ -47,7 +47,7 @@ impl Event {
                 terms.trace(&appended.trace);
             }
             Self::Boot(_) | Self::Config(_) | Self::Rekey(_) | Self::Rotation(_) | Self::Clock(_) => {}
-            Self::Uninstall(_) | Self::Appraisal(_) | Self::Collateral(_) => {}
+            Self::Uninstall(_) | Self::Appraisal(_) | Self::Collateral(_) | Self::Archive(_) => {}
         }
         terms.0.sort_unstable();
         terms.0.dedup();

@@ -165,6 +165,8 @@ rpcs! {
         rekey(RekeyRequest) -> RekeyResponse;
         rotate_identity(RotateIdentityRequest, agent) -> RotateIdentityResponse;
         reset_clock(ResetClockRequest) -> ResetClockResponse;
+        seal_segment(SealSegmentRequest) -> SealSegmentResponse;
+        archive_segment(ArchiveSegmentRequest) -> ArchiveSegmentResponse;
         get_evidence(GetEvidenceRequest) -> GetEvidenceResponse;
         add_collateral(AddCollateralRequest) -> AddCollateralResponse;
     }

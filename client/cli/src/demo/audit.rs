@@ -101,7 +101,7 @@ struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     async fn read(node: &'a Node) -> Result<Self> {
-        let export = node.daemon.ledger().await?.export(ExportRequest { start_index: 0 }).await;
+        let export = node.daemon.ledger().await?.export(ExportRequest::default()).await;
         let mut export = export.map_err(node.daemon.failure())?.into_inner();
         let (mut leaves, mut note) = (Vec::new(), String::new());
         while let Some(item) = export.message().await.map_err(node.daemon.failure())?.and_then(|next| next.item) {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fmt::Display,
     fs::{self, File, TryLockError},
-    io::{self, BufReader, Read, Take},
+    io::{BufReader, Read, Take},
     path::{Path, PathBuf},
 };
 
@@ -17,6 +17,7 @@ use ca2ad_ledger::{
 };
 use ca2ad_profile::{crypto::Digest, extension::identity::LogId};
 
+use super::copy;
 use crate::{
     failure::{Failure, Result},
     files,
@@ -29,12 +30,15 @@ pub const CURRENT: &str = "current";
 pub struct Disk {
     /// The first index of each segment or stub.
     pub firsts: Vec<u64>,
+    pub dir: PathBuf,
     pub log: PathBuf,
     pub log_id: LogId,
     pub size: u64,
     pub note: String,
     /// The bytes that a crash left unfinished.
     pub torn: u64,
+    /// The length of the segment that holds the last entry, up to that entry's commit.
+    last_length: u64,
     /// Keeps segments from being archived meanwhile.
     _lock: File,
 }
@@ -63,11 +67,11 @@ enum Content {
 
 impl Disk {
     pub fn open(dir: &Path) -> Result<Self> {
-        let dir = &state_folder(dir)?;
+        let dir = state_folder(dir)?;
         let log = dir.join("log");
         let lock = File::open(&log).map_err(files::fault("find a ledger at", &log))?;
         lock.lock_shared().map_err(files::fault("lock", &log))?;
-        let (is_live, firsts) = (is_in_use(dir)?, firsts(&log)?);
+        let (is_live, firsts) = (is_in_use(&dir)?, firsts(&log)?);
         let mut torn = 0;
         for &first in firsts.iter().rev() {
             let is_last = Some(&first) == firsts.last();
@@ -77,17 +81,55 @@ impl Disk {
                 size = size.saturating_add(commit.leaves.len() as u64);
                 ends = [ends[1].take(), Some((size, commit.note))];
             }
-            let mut is_settled = true;
+            let (mut is_settled, mut last_length) = (true, stub::MAX_BYTES);
             if let Content::Segment(Commits { end, .. }) = &piece.content {
                 // A running daemon takes a commit back if its sync fails.
-                is_settled = !(is_live && is_last && end.unmarked.is_some());
+                let unsettled = end.unmarked.filter(|_| is_live && is_last);
+                (is_settled, last_length) = (unsettled.is_none(), unsettled.unwrap_or(end.length));
                 torn += end.torn.as_ref().filter(|_| !is_live).map_or(0, Vec::len) as u64;
             }
             if let Some((size, note)) = ends[usize::from(is_settled)].take() {
-                return Ok(Self { firsts, log, log_id: piece.header.log_id, size, note, torn, _lock: lock });
+                return Ok(Self {
+                    firsts,
+                    dir,
+                    log,
+                    log_id: piece.header.log_id,
+                    size,
+                    note,
+                    torn,
+                    last_length,
+                    _lock: lock,
+                });
             }
         }
         Err(Failure::new("FILE_ERROR", format_args!("{} holds no ledger entries", files::name(&log))))
+    }
+
+    /// The name of each file that holds entries, and how many of its bytes do.
+    pub fn files(&self) -> Result<Vec<(String, u64)>> {
+        let mut parts = Vec::new();
+        for &first in self.firsts.iter().filter(|&&first| first < self.size) {
+            let name = name_of(&self.log, first);
+            let path = self.log.join(&name);
+            parts.push((name, fs::metadata(&path).map_err(files::fault("read", &path))?.len()));
+        }
+        parts.last_mut().into_iter().for_each(|(_, length)| *length = self.last_length.min(*length));
+        Ok(parts)
+    }
+
+    /// The root over the first `size` entries, if there are that many.
+    pub fn root_at(&self, size: u64) -> Result<Option<Digest>> {
+        let mut root = None;
+        self.walk(|Found { commit, before, .. }| {
+            if let Some(leaves) = size.checked_sub(before.size()).and_then(|count| commit.leaves.get(..count as usize))
+            {
+                let mut tree = before.clone();
+                leaves.iter().for_each(|leaf| tree.push(leaf.hash));
+                root = Some(tree.root());
+            }
+            Ok(())
+        })?;
+        Ok(root)
     }
 
     /// Goes through the commits in order. A stub counts as one.
@@ -130,9 +172,11 @@ impl Found<'_> {
 
 impl Piece {
     pub fn open(log: &Path, first: u64, is_last: bool) -> Result<Self> {
-        let (whole, reduced) = (log.join(segment::file_name(first)), log.join(stub::file_name(first)));
-        let piece =
-            if !whole.exists() && reduced.exists() { Self::stub(reduced) } else { Self::segment(whole, is_last) }?;
+        let name = name_of(log, first);
+        let piece = match segment::first_of(&name) {
+            Some(_) => Self::segment(log.join(name), is_last)?,
+            None => Self::stub(log.join(name))?,
+        };
         if piece.header.first != first {
             let what = format_args!("this is the segment that starts at entry {}", piece.header.first);
             return Err(damaged(&piece.path, what));
@@ -172,21 +216,24 @@ impl Piece {
     }
 }
 
+/// A segment's, unless only its stub is there.
+fn name_of(log: &Path, first: u64) -> String {
+    let (whole, reduced) = (segment::file_name(first), stub::file_name(first));
+    if !log.join(&whole).exists() && log.join(&reduced).exists() { reduced } else { whole }
+}
+
 /// `dir` itself, or the last finished run of the backup in it.
 pub fn state_folder(dir: &Path) -> Result<PathBuf> {
     let link = dir.join(CURRENT);
     if link.is_symlink() {
-        Ok(dir.join(fs::read_link(&link).map_err(files::fault("read", &link))?))
-    } else {
-        Ok(dir.to_owned())
+        return Ok(dir.join(fs::read_link(&link).map_err(files::fault("read", &link))?));
     }
+    Ok(if link.is_dir() { link } else { dir.to_owned() })
 }
 
 /// The first index of each segment or stub, in order.
 pub fn firsts(log: &Path) -> Result<Vec<u64>> {
-    let listed = fs::read_dir(log).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let listed = listed.map_err(files::fault("list", log))?;
-    let firsts = listed.iter().filter_map(|file| stub::first_of_either(file.file_name().to_str()?));
+    let firsts = copy::names(log)?.into_iter().filter_map(|name| stub::first_of_either(&name));
     Ok(firsts.collect::<BTreeSet<_>>().into_iter().collect())
 }
 

@@ -1,8 +1,14 @@
-//! Reading the ledger, and adding an agent's own TRACE records to it.
+//! Reading and keeping the ledger, and adding an agent's own TRACE records to it.
 
 mod append;
+mod archive;
+mod backup;
+mod copy;
 mod disk;
 mod filter;
+mod manifest;
+mod restore;
+mod salvage;
 pub mod source;
 mod summary;
 mod verify;
@@ -29,6 +35,10 @@ pub enum Verb {
     Show(Show),
     Follow(Follow),
     Verify(verify::Verify),
+    Backup(backup::Backup),
+    Restore(restore::Restore),
+    Archive(archive::Archive),
+    Salvage(salvage::Salvage),
 }
 
 /// List the entries that match every filter, oldest first
@@ -83,6 +93,10 @@ impl Verb {
             Self::Show(show) => show.run(daemon, out).await,
             Self::Follow(follow) => follow.run(daemon, out).await,
             Self::Verify(verify) => verify.run(daemon, out).await,
+            Self::Backup(backup) => backup.run(out),
+            Self::Restore(restore) => restore.run(out),
+            Self::Archive(archive) => archive.run(daemon, out).await,
+            Self::Salvage(salvage) => salvage.run(out),
         }
     }
 }
@@ -133,7 +147,8 @@ impl Show {
         block.row("summary", summary::of(&entry));
         let mut text = format!("{block}\n{}", output::pretty(&json["entry"]["body"]).trim_end());
         if self.receipt {
-            let request = ProveInclusionRequest { agent: daemon.agent_name.clone(), index: entry.index };
+            let (agent, index) = (daemon.agent_name.clone(), entry.index);
+            let request = ProveInclusionRequest { agent, index, allow_archived: false };
             let proved = daemon.ledger().await?.prove_inclusion(request).await.map_err(daemon.failure())?;
             text = format!("{text}\n\n{}", add_proof(&mut json, proved.into_inner())?);
         }

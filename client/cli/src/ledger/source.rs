@@ -101,10 +101,13 @@ impl<'a> Source<'a> {
                 });
             }
         };
-        let request = ExportRequest { start_index: 0 };
+        let request = ExportRequest { start_index: 0, allow_archived: true };
         let mut stream = daemon.ledger().await?.export(request).await.map_err(daemon.failure())?.into_inner();
         for index in 0..self.size() {
             match stream.message().await.map_err(daemon.failure())?.and_then(|response| response.item) {
+                Some(Item::Entry(entry)) if entry.index == index && entry.json.is_empty() => {
+                    each(index, archived.leaf(index, entry.hash.parse().map_err(unexpected)?)?)?;
+                }
                 Some(Item::Entry(entry)) if entry.index == index => each(index, Leaf::Entry(&entry.json))?,
                 _ => return Err(unexpected(format_args!("the export lacks entry {index}"))),
             }

@@ -1,10 +1,13 @@
 //! `ledger verify`: checks all that can be checked without a key.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
     entry::{Entry, leaf_hash},
-    event::Event,
+    event::{Archive, Boot, Event},
     frontier::Frontier,
+    segment,
 };
 use ca2ad_profile::{
     crypto::{Digest, PublicKey},
@@ -15,12 +18,15 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::{
+    copy::MAX_FILE_BYTES,
     disk::{self, Disk},
+    manifest::Manifest,
     source::{Archived, Leaf, Origin, Source, SourceArgs},
 };
 use crate::{
     daemon::Daemon,
     failure::{Failure, Result},
+    files,
     output::Output,
     show::{self, Block},
 };
@@ -35,13 +41,15 @@ pub struct Verify {
 /// What the entries so far have shown.
 pub struct Verified {
     log_id: LogId,
-    pub tree: Frontier,
+    tree: Frontier,
     /// Of the last boot entry.
     log_key: Option<PublicKey>,
     runs: u64,
     checkpoints: u64,
     /// Entries of which only the hash was at hand.
     archived: u64,
+    /// The last archive entry about each segment.
+    moved: BTreeMap<u64, Archive>,
     progress: ProgressBar,
 }
 
@@ -64,8 +72,9 @@ impl Verify {
 }
 
 impl Verified {
-    pub fn disk(disk: &Disk, archives: &[std::path::PathBuf]) -> Result<Self> {
+    pub fn disk(disk: &Disk, archives: &[PathBuf]) -> Result<Self> {
         let (mut verified, mut archived) = (Self::new(disk.log_id, disk.size), Archived::new(archives)?);
+        let mut stubs = Vec::new();
         disk.walk(|found| {
             for (index, leaf) in (found.before.size()..).zip(&found.commit.leaves) {
                 let given =
@@ -74,11 +83,16 @@ impl Verified {
                     .add(given, leaf.hash)
                     .map_err(|what| disk::damaged_at(found.path, leaf.offset, index, what))?;
             }
-            let _ = found.stub;
+            stubs.extend(found.stub.map(|digest| (found.before.size(), digest, found.path.to_owned())));
             verified.check(&found.commit.note).map_err(|what| found.damaged(what))
         })?;
-        verified.progress.finish_and_clear();
-        Ok(verified)
+        for (first, digest, path) in stubs {
+            if verified.moved.get(&first).is_none_or(|moved| moved.stub_digest != digest) {
+                return Err(disk::damaged(&path, "no archive entry vouches for this stub"));
+            }
+        }
+        Manifest::check(disk)?;
+        verified.finish(archives)
     }
 
     async fn stream(source: &Source<'_>) -> Result<Self> {
@@ -93,8 +107,21 @@ impl Verified {
         };
         source.scan(each).await?;
         verified.check(source.checkpoint()).map_err(|what| damaged(source.size(), what))?;
-        verified.progress.finish_and_clear();
-        Ok(verified)
+        verified.finish(&source.archives)
+    }
+
+    /// Each archive's copy of an archived segment must be the very file that was verified before it was moved.
+    fn finish(self, archives: &[PathBuf]) -> Result<Self> {
+        for moved in self.moved.values() {
+            let copies = archives.iter().map(|log| log.join(segment::file_name(moved.first)));
+            for path in copies.filter(|path| path.exists()) {
+                if Digest::of(&files::read(&path, MAX_FILE_BYTES)?) != moved.segment_digest {
+                    return Err(disk::damaged(&path, "this is not the file that its archive entry records"));
+                }
+            }
+        }
+        self.progress.finish_and_clear();
+        Ok(self)
     }
 
     pub fn describe(&self, title: &str) -> (Block, Value) {
@@ -114,32 +141,35 @@ impl Verified {
     }
 
     fn new(log_id: LogId, size: u64) -> Self {
-        let style = ProgressStyle::with_template("Verifying {wide_bar} {human_pos}/{human_len} entries, {eta} left");
-        let progress = ProgressBar::new(size).with_style(style.expect("the template is valid"));
-        let progress = progress.with_finish(ProgressFinish::AndClear);
-        Self { log_id, tree: Frontier::default(), log_key: None, runs: 0, checkpoints: 0, archived: 0, progress }
+        let (tree, moved, progress) = (Frontier::default(), BTreeMap::new(), progress("Verifying", size, "entries"));
+        Self { log_id, tree, log_key: None, runs: 0, checkpoints: 0, archived: 0, moved, progress }
     }
 
     fn add(&mut self, leaf: Leaf, hash: Digest) -> std::result::Result<(), String> {
         match leaf {
             Leaf::Archived(_) => self.archived += 1,
-            Leaf::Entry(bytes) => {
-                if let Event::Boot(boot) = Entry::from_bytes(bytes).map_err(|cause| cause.to_string())?.event {
-                    match &boot.inherited {
-                        _ if boot.log_id != self.log_id => return Err("the boot entry is of another log".to_owned()),
-                        Some(inherited) => self
-                            .check(&inherited.checkpoint)
-                            .map_err(|what| format!("the run does not continue the one before it: {what}"))?,
-                        None if self.tree.size() == 0 => {}
-                        None => return Err("the run inherits no checkpoint from the one before it".to_owned()),
-                    }
-                    (self.log_key, self.runs) = (Some(boot.log_key), self.runs + 1);
-                }
-            }
+            Leaf::Entry(bytes) => match Entry::from_bytes(bytes).map_err(|cause| cause.to_string())?.event {
+                Event::Boot(boot) => self.boot(&boot)?,
+                Event::Archive(archive) => drop(self.moved.insert(archive.first, archive)),
+                _ => {}
+            },
         }
         self.tree.push(hash);
         self.progress.inc(1);
         self.log_key.map(drop).ok_or_else(|| "the log does not start with a boot entry".to_owned())
+    }
+
+    fn boot(&mut self, boot: &Boot) -> std::result::Result<(), String> {
+        match &boot.inherited {
+            _ if boot.log_id != self.log_id => return Err("the boot entry is of another log".to_owned()),
+            Some(inherited) => self
+                .check(&inherited.checkpoint)
+                .map_err(|what| format!("the run does not continue the one before it: {what}"))?,
+            None if self.tree.size() == 0 => {}
+            None => return Err("the run inherits no checkpoint from the one before it".to_owned()),
+        }
+        (self.log_key, self.runs) = (Some(boot.log_key), self.runs + 1);
+        Ok(())
     }
 
     /// The note must be this run's, for the entries so far.
@@ -150,4 +180,11 @@ impl Verified {
         let matches = (checkpoint.size(), checkpoint.root()) == (self.tree.size(), self.tree.root());
         if matches { Ok(()) } else { Err("the checkpoint is not that of the entries before it".to_owned()) }
     }
+}
+
+/// Drawn on standard error if that is a terminal, and gone when it is dropped.
+pub fn progress(doing: &str, length: u64, things: &str) -> ProgressBar {
+    let template = format!("{doing} {{wide_bar}} {{human_pos}}/{{human_len}} {things}, {{eta}} left");
+    let style = ProgressStyle::with_template(&template).expect("the template is valid");
+    ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
 }

@@ -230,8 +230,10 @@ fn summarise(log: &Log, salt: Salt, range: Range<u64>) -> Result<Vec<Summary>, S
     for first in range.clone().step_by(BLOCK as usize) {
         let block = log.block(first)?;
         for index in first..range.end.min(first + BLOCK) {
-            let stored = log.parse(&block, index)?;
-            summaries.push(salt.summary(stored.hash, &stored.entry));
+            summaries.push(match log.parse(&block, index) {
+                Err(StoreError::Archived(_)) => salt.summary_of_archived(block.hash(index)),
+                parsed => salt.summary(block.hash(index), &parsed?.entry),
+            });
         }
     }
     Ok(summaries)

@@ -40,6 +40,11 @@ impl Salt {
         Summary { time_ms: entry.time_ms, keys }
     }
 
+    /// It can be found by its hash alone.
+    pub fn summary_of_archived(&self, hash: Digest) -> Summary {
+        Summary { time_ms: 0, keys: vec![self.leaf(hash)] }
+    }
+
     /// `None` if the filter lets everything through.
     pub fn query(&self, filter: &Filter) -> Option<Query> {
         let mut groups: Vec<_> = filter.terms.iter().map(|term| vec![self.term(term)]).collect();

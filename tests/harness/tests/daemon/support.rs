@@ -145,7 +145,7 @@ pub async fn checkpoint(node: &Node) -> Checkpoint {
 }
 
 pub async fn export(node: &Node, start_index: u64) -> (Vec<Entry>, Checkpoint) {
-    let mut stream = node.client("").export(ExportRequest { start_index }).await.unwrap();
+    let mut stream = node.client("").export(ExportRequest { start_index, ..default() }).await.unwrap();
     let mut entries = Vec::new();
     loop {
         match next(&mut stream).await.unwrap().expect("an export ends with a checkpoint").item.unwrap() {
