@@ -24,6 +24,8 @@ pub struct KnownPeer {
     pub name: String,
     /// The card that the config loads for it.
     pub card: Option<VerifiedCard>,
+    /// The config pins a key for its cards, so one that [`Agent::verify_card`] refuses must not be used.
+    pub has_card_keys: bool,
 }
 
 impl Agent {
@@ -53,7 +55,9 @@ impl Agent {
 
     async fn find_peer(&self, by: By) -> Result<Option<KnownPeer>> {
         match rpc!(self, AgentClient::find_peer, FindPeerRequest { by: Some(by) }).await {
-            Ok(found) => Ok(Some(KnownPeer { name: found.peer_name, card: found.card.map(VerifiedCard::read) })),
+            Ok(v1::FindPeerResponse { peer_name, card, has_card_keys }) => {
+                Ok(Some(KnownPeer { name: peer_name, card: card.map(VerifiedCard::read), has_card_keys }))
+            }
             Err(error) if error.code() == "UNKNOWN_PEER" => Ok(None),
             Err(error) => Err(error),
         }

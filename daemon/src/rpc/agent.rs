@@ -114,7 +114,8 @@ impl AgentService for Api {
             }
         };
         let (peer_name, peer) = access.find_peer(key)?;
-        Ok(Response::new(v1::FindPeerResponse { peer_name, card: peer.card.as_ref().map(a2a::card) }))
+        let (card, has_card_keys) = (peer.card.as_ref().map(a2a::card), !peer.card_keys.is_empty());
+        Ok(Response::new(v1::FindPeerResponse { peer_name, card, has_card_keys }))
     }
 }
 
