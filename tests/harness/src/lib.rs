@@ -5,6 +5,7 @@
 
 mod binaries;
 mod calls;
+mod cards;
 mod client;
 mod mimic;
 mod node;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub use binaries::{ca2actl, ca2ad, ca2ad_sim};
 pub use calls::{Exchange, Pair, call, facts, task};
+pub use cards::{sample_card, signed_card};
 pub use client::{Client, Fault, Rpc, code};
 pub use mimic::{Firmware, Mimic};
 pub use node::{AGENT_VERBS, Node, temp_dir, uid, write_state_key};

@@ -2,6 +2,7 @@
 
 mod admin;
 mod authority;
+mod card;
 mod collateral;
 mod data;
 mod doctor;

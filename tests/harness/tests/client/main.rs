@@ -1,5 +1,6 @@
 //! `ca2ad-client` against real daemons.
 
+mod a2a;
 mod agent;
 mod calls;
 mod handles;

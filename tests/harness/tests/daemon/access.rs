@@ -19,13 +19,13 @@ async fn try_everything(agent: &Client) -> BTreeMap<&'static str, (&'static [&'s
             tried.insert(stringify!($method), (&$verbs[..], allowed));
         };
     }
-    attempt!(AGENT_VERBS; describe release);
+    attempt!(AGENT_VERBS; describe release get_card verify_card find_peer);
     attempt!(["verify"]; verify_chain);
     attempt!(["install"]; install_chain uninstall_chain);
     attempt!(["delegate"]; delegate);
     attempt!(["revoke"]; revoke import_revocations);
     attempt!(["offer"]; offer issue_challenge);
-    attempt!(["admit"]; admit reply seal_chunk);
+    attempt!(["admit"]; negotiate admit reply seal_chunk);
     attempt!(["call"]; start_handshake appraise_offer prepare_call finish_call open_chunk);
     attempt!(["seal"]; seal);
     attempt!(["open"]; open);

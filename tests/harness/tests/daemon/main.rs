@@ -1,8 +1,10 @@
 //! What the daemon promises, seen through its socket, its files and its signals. One binary, since linking is slow.
 
+mod a2a;
 mod access;
 mod attacks;
 mod calls;
+mod cards;
 mod chains;
 mod config;
 mod delegation;

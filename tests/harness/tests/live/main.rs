@@ -2,6 +2,7 @@
 
 mod boot;
 mod calls;
+mod cards;
 mod derived_key;
 mod queue;
 mod resumption;

@@ -1,5 +1,6 @@
 //! A real daemon judges the offers of a peer that the test plays. The daemon is software, so this needs no FUSE.
 
+mod cards;
 mod collateral;
 mod refusals;
 mod resumption;
