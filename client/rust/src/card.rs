@@ -12,7 +12,7 @@ pub struct VerifiedCard {
     pub payload: Vec<u8>,
     /// How the payload was derived: `text`, `sdk-1` or `sdk-0.3`.
     pub form: String,
-    /// Top-level members of the card that the payload lacks.
+    /// Top-level members of the card that are not empty, and that the payload lacks.
     pub unsigned_members: Vec<String>,
 }
 

@@ -51,7 +51,7 @@ pub struct VerifiedCard {
     /// The payload, parsed.
     pub content: Value,
     pub form: Form,
-    /// Top-level members of the card that the payload lacks.
+    /// Top-level members of the card that are not empty, and that the payload lacks.
     pub unsigned_members: Vec<String>,
     pub terms: Terms,
 }
@@ -120,8 +120,9 @@ impl VerifiedCard {
     fn new(card: &Value, form: Form, payload: Vec<u8>) -> Result<Self> {
         // Escapes can make it longer than the card.
         let content = json::parse(&payload, usize::MAX).map_err(malformed)?;
-        let members = card.as_object().into_iter().flat_map(|members| members.keys());
-        let unsigned_members = members.filter(|name| content.get(name).is_none()).cloned().collect();
+        let members = card.as_object().into_iter().flatten().filter(|(_, value)| !schema::is_empty(value));
+        let unsigned_members =
+            members.map(|(name, _)| name).filter(|name| content.get(name).is_none()).cloned().collect();
         Ok(Self { terms: Terms::read(&content)?, payload, content, form, unsigned_members })
     }
 }
