@@ -114,6 +114,11 @@ impl Agent {
 }
 
 impl Admission {
+    /// The daemon's name for this admission, with which another process can continue it while this value lives.
+    pub fn handle(&self) -> &str {
+        &self.handle.id
+    }
+
     /// Seals the whole reply, once, and returns the verdict that carries it. Fails with `EXTENSION_REQUIRED` unless
     /// [`can_seal_reply`](Self::can_seal_reply).
     pub async fn reply(&self, plaintext: impl Into<Vec<u8>>) -> Result<Verdict> {

@@ -5,9 +5,13 @@
 #![doc(hidden)]
 
 pub mod card;
+pub mod errors;
 mod fault;
 pub mod message;
 pub mod negotiation;
+pub mod routes;
+pub mod sealed;
+pub mod sse;
 mod version;
 
 pub use fault::{Fault, FaultKind};

@@ -17,6 +17,11 @@ pub fn ca2actl() -> PathBuf {
     built("ca2actl")
 }
 
+/// The gateway, built from the current sources.
+pub fn ca2a_gateway() -> PathBuf {
+    built("ca2a-gateway")
+}
+
 /// The simulator, built from the current sources.
 pub fn ca2ad_sim() -> PathBuf {
     built("ca2ad-sim")
@@ -40,6 +45,7 @@ fn build() -> Result<PathBuf, String> {
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
     // `--examples` brings in the dev-dependencies' features, as `cargo test` did, so no dependency is built again.
     cargo.args(["build", "--workspace", "--bin", "ca2ad", "--bin", "ca2actl", "--bin", "ca2ad-sim", "--examples"]);
+    cargo.args(["--bin", "ca2a-gateway"]);
     cargo.arg("--profile").arg(profile).arg("--target-dir").arg(folder.parent().expect("it is in a target folder"));
     // Some build scripts run again when these change, and the outer cargo had none of them.
     let set_for_tests = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");

@@ -15,7 +15,7 @@ mod simulator;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-pub use binaries::{ca2actl, ca2ad, ca2ad_sim};
+pub use binaries::{ca2a_gateway, ca2actl, ca2ad, ca2ad_sim};
 pub use calls::{Exchange, Pair, call, facts, task};
 pub use cards::{sample_card, signed_card};
 pub use client::{Client, Fault, Rpc, code};

@@ -1,0 +1,187 @@
+//! The config file.
+
+mod route;
+
+use std::{
+    env,
+    fs::File,
+    io::Read,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ca2ad_profile::{
+    limits,
+    text::{quoted, without_bom},
+};
+pub use route::Route;
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+const MAX_FILE_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub backend: Address,
+    pub plain: Plain,
+    #[serde(default)]
+    pub socket: PathBuf,
+    /// Empty leaves the choice to the daemon.
+    #[serde(default)]
+    pub agent: String,
+    #[serde(default = "default_skill_key")]
+    pub skill_key: String,
+    pub routes: Vec<Arc<Route>>,
+    pub tls: Option<Tls>,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+/// What becomes of a request with no cA2A in it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Plain {
+    Pass,
+    Refuse,
+}
+
+/// Where the agent listens.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Address {
+    Loopback(SocketAddr),
+    Unix(PathBuf),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+    #[serde(default)]
+    pub require_client_certificate: bool,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub body_bytes: usize,
+    pub connections: u32,
+    pub requests: u32,
+    #[serde(deserialize_with = "duration")]
+    pub client_time: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub agent_time: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub drain_time: Duration,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read(path).with_context(|| path.display().to_string())
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let text = read_text(path)?;
+        let mut config: Self = toml::from_str(&text).map_err(|cause| locate(&text, &cause))?;
+        config.resolve_paths(path.parent().unwrap_or(Path::new("")));
+        route::check(&config.routes)?;
+        ensure!(!config.skill_key.is_empty(), "skill_key is empty");
+        let Limits { body_bytes, connections, requests, .. } = config.limits;
+        let most = limits::MESSAGE_BYTES;
+        ensure!((1..=most).contains(&body_bytes), "limits.body_bytes must be from 1 to {most}");
+        ensure!(connections > 0 && requests > 0, "limits.connections and limits.requests must be above zero");
+        ensure!(
+            config.tls.as_ref().is_none_or(|tls| tls.client_ca.is_some() || !tls.require_client_certificate),
+            "tls.require_client_certificate needs tls.client_ca"
+        );
+        Ok(config)
+    }
+
+    fn resolve_paths(&mut self, folder: &Path) {
+        self.socket = match env::var_os("CA2AD_SOCKET").filter(|path| !path.is_empty()) {
+            _ if !self.socket.as_os_str().is_empty() => folder.join(&self.socket),
+            Some(named) => named.into(),
+            None => ca2ad_api::DEFAULT_SOCKET.into(),
+        };
+        if let Address::Unix(path) = &mut self.backend {
+            *path = folder.join(&*path);
+        }
+        if let Some(Tls { certificate, key, client_ca, .. }) = &mut self.tls {
+            for path in [certificate, key].into_iter().chain(client_ca) {
+                *path = folder.join(&*path);
+            }
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_bytes: limits::MESSAGE_BYTES,
+            connections: 4096,
+            requests: 1024,
+            client_time: Duration::from_secs(30),
+            agent_time: Duration::from_secs(300),
+            drain_time: Duration::from_secs(20),
+        }
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+            return Ok(Self::Unix(path.into()));
+        }
+        let address = text.strip_prefix("http://").map(|rest| rest.trim_end_matches('/').parse::<SocketAddr>());
+        match address {
+            Some(Ok(address)) if address.ip().is_loopback() => Ok(Self::Loopback(address)),
+            Some(Ok(_)) => Err("the agent gets plaintext, so its address must be a loopback one"),
+            _ => Err("expected \"http://127.0.0.1:PORT\" or \"unix:PATH\"; the agent's paths belong in [[routes]]"),
+        }
+    }
+}
+
+/// Text as an editor may have saved it.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    ensure!(read.context("cannot be read")? <= MAX_FILE_BYTES, "it is over the limit of {MAX_FILE_BYTES} bytes");
+    let text = str::from_utf8(without_bom(&bytes)).ok().filter(|text| !text.contains('\0'));
+    Ok(text.context("it is not UTF-8; save it as UTF-8")?.to_owned())
+}
+
+/// Gives the line's number and not its text, which may be a key if the wrong file was named.
+fn locate(text: &str, cause: &toml::de::Error) -> anyhow::Error {
+    let message = match cause.message() {
+        "missing field `plain`" => {
+            "say what becomes of requests without cA2A: plain = \"refuse\", or plain = \"pass\" to let them reach the agent"
+                .to_owned()
+        }
+        message if message.contains(char::is_control) => quoted(message),
+        message => message.to_owned(),
+    };
+    match cause.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
+        Some(before) => anyhow!("line {}: {message}", before.matches('\n').count() + 1),
+        None => anyhow!(message),
+    }
+}
+
+fn default_skill_key() -> String {
+    "skill".to_owned()
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+    let duration = humantime::parse_duration(&String::deserialize(from)?).ok();
+    duration
+        .filter(|duration| !duration.is_zero() && *duration <= LONGEST)
+        .ok_or_else(|| D::Error::custom("expected a duration such as \"30s\" or \"5m\", above zero and at most 7 days"))
+}

@@ -1,0 +1,190 @@
+//! Reads a request, finds its route, and tells a cA2A call from plain A2A.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use ca2ad_a2a::{
+    Version,
+    errors::{Error, Kind},
+    negotiation::{self, VERSION_HEADER},
+    routes::{self, Binding, Resource},
+};
+use ca2ad_profile::{crypto::Digest, json, limits, text::quoted};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::{
+    HeaderMap, Method,
+    body::{Body, Incoming},
+    http::request::Parts,
+};
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value, json};
+use tokio::time::timeout;
+
+use crate::{
+    attached,
+    config::{Limits, Route},
+    fields,
+    gateway::Gateway,
+    headers, plain, reference,
+    request::{self, Request},
+    respond::{self, Response},
+    sealed,
+    server::Client,
+};
+
+/// How long we discard a body that we refused, so that its sender gets to read why.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A decoded request and all that came with it.
+pub struct Arrival {
+    pub route: Arc<Route>,
+    pub request: Request,
+    pub body: Bytes,
+    /// With the version, if it was in the query.
+    pub headers: HeaderMap,
+    /// Encoded fields of the query that are not A2A's.
+    pub query: Vec<String>,
+}
+
+pub async fn serve(gateway: Arc<Gateway>, client: Client, request: hyper::Request<Incoming>) -> Response {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path();
+    if reference::PATHS.contains(&path) {
+        return reference::serve(gateway, client, head, body).await;
+    }
+    let is_json_rpc = gateway.config.routes.iter().any(|route| route.serves_json_rpc_at(path));
+    let binding = if is_json_rpc { Binding::JsonRpc } else { Binding::HttpJson };
+    let mut id = Value::Null;
+    let served = async {
+        let body = read_body(&client, body, gateway.config.limits).await?;
+        if path == routes::CARD_PATH && matches!(head.method, Method::GET | Method::HEAD) {
+            return card(&gateway, &head.headers).await;
+        }
+        let arrival = decode(&gateway, &head, body, binding, &mut id)?;
+        if arrival.request.operation.sends() && attached::has_call_keys(arrival.request.params()) {
+            sealed::serve(gateway.clone(), client, arrival).await
+        } else {
+            plain::serve(gateway.clone(), client, arrival).await
+        }
+    };
+    let served = served.await;
+    served.unwrap_or_else(|error| respond::error(binding, &id, &error))
+}
+
+pub async fn read_body(client: &Client, mut body: Incoming, limits: Limits) -> Result<Bytes, Error> {
+    let refuse = |status, cause: String| Kind::InvalidRequest.error(cause).with_status(status);
+    let too_large = || refuse(413, format!("the body is over the limit of {} bytes", limits.body_bytes));
+    let error = if client.place.is_none() {
+        Kind::Internal.error("the gateway is at its limit of requests; try again").with_status(503)
+    } else if body.size_hint().lower() > limits.body_bytes as u64 {
+        too_large()
+    } else {
+        match timeout(limits.client_time, Limited::new(&mut body, limits.body_bytes).collect()).await {
+            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
+            Ok(Err(cause)) if cause.is::<LengthLimitError>() => too_large(),
+            Ok(Err(_)) => return Err(refuse(400, "the body is cut short or badly framed".to_owned())),
+            Err(_) => return Err(refuse(408, format!("the body took longer than {:?}", limits.client_time))),
+        }
+    };
+    tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    Err(error)
+}
+
+/// The names and values of a query, decoded as a form's. Bytes that are not UTF-8 make it `None`.
+pub fn query_fields(head: &Parts) -> Option<Vec<(String, String)>> {
+    let decode = |text: &str| Some(percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?.into_owned());
+    let fields = head.uri.query().unwrap_or_default().split('&').filter(|field| !field.is_empty());
+    let halves = fields.map(|field| field.split_once('=').unwrap_or((field, "")));
+    halves.map(|(name, value)| Some((decode(name)?, decode(value)?))).collect()
+}
+
+async fn card(gateway: &Gateway, headers: &HeaderMap) -> Result<Response, Error> {
+    let card = gateway.card().await?;
+    let card = card.ok_or_else(|| Kind::MethodNotFound.error("the daemon's config names no card for this agent"))?;
+    let tag = format!("\"{}\"", Digest::of(&card).bare());
+    let is_cached = headers.get("if-none-match").is_some_and(|known| *known == *tag);
+    let mut response = respond::whole(if is_cached { 304 } else { 200 }, respond::JSON, card);
+    headers::merge(response.headers_mut(), &[("etag", tag), ("cache-control", "max-age=60".to_owned())]);
+    Ok(response)
+}
+
+fn decode(gateway: &Gateway, head: &Parts, body: Bytes, binding: Binding, id: &mut Value) -> Result<Arrival, Error> {
+    let (path, routes) = (head.uri.path(), &gateway.config.routes);
+    let mut headers = head.headers.clone();
+    let (query_params, query) = split_query(head, &mut headers)?;
+    let (route, request) = match binding {
+        Binding::JsonRpc if head.method != Method::POST => {
+            return Err(Kind::InvalidRequest.error("JSON-RPC takes a POST").with_status(405));
+        }
+        Binding::JsonRpc => {
+            let call = parse(&headers, &body)?;
+            *id = request::id_of(&call);
+            let request = Request::of_json_rpc(call, Some(body.clone()))?;
+            let tenant = request.tenant()?;
+            let route = routes.iter().find(|route| route.serves_json_rpc_at(path) && route.tenant.as_deref() == tenant);
+            (
+                route.ok_or_else(|| Kind::InvalidParams.error("the request must name a tenant that is served here"))?,
+                request,
+            )
+        }
+        Binding::HttpJson => {
+            let found = routes.iter().find_map(|route| Some((route, route.resource(head.method.as_str(), path)?)));
+            let unknown = || Kind::MethodNotFound.error(format_args!("A2A has no {} {}", head.method, quoted(path)));
+            let (route, resource) = found.ok_or_else(unknown)?;
+            (route, of_http_json(resource, &head.method, &headers, &body, query_params)?)
+        }
+    };
+    check_version(&headers, request.dialect.version)?;
+    Ok(Arrival { route: route.clone(), request, body, headers, query })
+}
+
+fn of_http_json(
+    resource: Resource,
+    method: &Method,
+    headers: &HeaderMap,
+    body: &Bytes,
+    query_params: Value,
+) -> Result<Request, Error> {
+    let (params, received) = match *method {
+        Method::POST if body.is_empty() => (json!({}), None),
+        Method::POST => (parse(headers, body)?, Some(body.clone())),
+        _ => (query_params, None),
+    };
+    Request::of_http_json(resource, method == Method::GET, params, received)
+}
+
+/// Returns A2A's parameters and the other fields. The version becomes a header.
+fn split_query(head: &Parts, headers: &mut HeaderMap) -> Result<(Value, Vec<String>), Error> {
+    let (mut params, mut others) = (Map::new(), Vec::new());
+    for (name, value) in query_fields(head).ok_or_else(|| Kind::InvalidParams.error("the query is not UTF-8"))? {
+        if name.eq_ignore_ascii_case(VERSION_HEADER) {
+            let value = value.try_into().map_err(|_| Kind::VersionNotSupported.error("the version is not text"))?;
+            headers.append("a2a-version", value);
+        } else if let Some(known) = fields::known(&name) {
+            fields::insert_once(&mut params, known, value.into())?;
+        } else if name.starts_with(char::is_alphanumeric) && !name.contains(['.', '[']) {
+            // Frameworks read the names that we drop as `_method`, or as a path into the parameters.
+            others.push(format!("{}={}", routes::encode(&name), routes::encode(&value)));
+        }
+    }
+    Ok((params.into(), others))
+}
+
+fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Value, Error> {
+    if !matches!(&*headers::media_type(headers), "application/json" | "application/a2a+json") {
+        return Err(Kind::ContentTypeNotSupported.error("the body must be application/json or application/a2a+json"));
+    }
+    json::parse(body, limits::MESSAGE_BYTES).map_err(|cause| Kind::Parse.error(cause))
+}
+
+fn check_version(headers: &HeaderMap, needed: Version) -> Result<(), Error> {
+    let lines =
+        headers.get_all("a2a-version").iter().map(|line| (VERSION_HEADER, String::from_utf8_lossy(line.as_bytes())));
+    let named = negotiation::version(&lines.collect::<Vec<_>>())?;
+    if named != needed {
+        let cause =
+            format!("the operation is A2A {needed}, and the request is {named}; send {VERSION_HEADER}: {needed}");
+        return Err(Kind::VersionNotSupported.error(cause));
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! What all requests share.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use ca2ad_a2a::errors::{Error, Kind};
+use ca2ad_client::{A2aError, Agent};
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::{backend::Backend, config::Config};
+
+pub struct Gateway {
+    pub config: Config,
+    pub backend: Backend,
+    /// One for each request in progress.
+    pub places: Arc<Semaphore>,
+    /// The agent has put a cA2A task outside its caller's context, where we cannot tell it from a plain one.
+    pub has_stray_tasks: AtomicBool,
+    daemon: OnceCell<Agent>,
+}
+
+impl Gateway {
+    pub fn new(config: Config) -> Self {
+        Self {
+            backend: Backend::new(&config),
+            places: Arc::new(Semaphore::new(config.limits.requests as usize)),
+            has_stray_tasks: AtomicBool::new(false),
+            daemon: OnceCell::new(),
+            config,
+        }
+    }
+
+    /// Connects on first use, so that the gateway can start before the daemon.
+    pub async fn daemon(&self) -> Result<&Agent, Error> {
+        let connect = async || Ok(Agent::connect_to(&self.config.socket).await?.named(&self.config.agent));
+        self.daemon.get_or_try_init(connect).await.map_err(daemon_failed)
+    }
+
+    /// `None` if the daemon's config names no card.
+    pub async fn card(&self) -> Result<Option<Vec<u8>>, Error> {
+        match self.daemon().await?.card().await {
+            Ok(card) => Ok(Some(card)),
+            Err(error) if error.code() == "NOT_FOUND" => Ok(None),
+            Err(error) => Err(daemon_failed(error)),
+        }
+    }
+}
+
+/// The cause names local paths, so only the log gets it.
+pub fn daemon_failed(error: ca2ad_client::Error) -> Error {
+    tracing::warn!(code = error.code(), "the daemon did not serve a request: {error}");
+    Kind::Internal.error(format_args!("the cA2A daemon did not serve the request: {}", error.code())).with_status(503)
+}
+
+pub fn refused_by_daemon(error: A2aError) -> Error {
+    Error { code: error.code.into(), message: error.message, status: None }
+}

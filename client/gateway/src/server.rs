@@ -1,0 +1,153 @@
+//! Connections, signals and draining.
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use rustls::pki_types::CertificateDer;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    signal::unix::{SignalKind, signal},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::{config::Config, front, gateway::Gateway, tls};
+
+const HEADER_BYTES: usize = 64 << 10;
+const STREAMS_PER_CONNECTION: u32 = 100;
+
+pub async fn serve(config: Config) -> anyhow::Result<()> {
+    let mut acceptor = config.tls.as_ref().map(tls::acceptor).transpose()?;
+    let (mut hangup, mut terminate) = (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let listener =
+        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    tracing::info!("listening on {}://{}", if acceptor.is_some() { "https" } else { "http" }, listener.local_addr()?);
+
+    let limits = config.limits;
+    let gateway = Arc::new(Gateway::new(config));
+    let (places, draining) = (Arc::new(Semaphore::new(limits.connections as usize)), CancellationToken::new());
+    loop {
+        tokio::select! {
+            Some((stream, place)) = accept(&listener, &places) => {
+                let connection = Connection { gateway: gateway.clone(), draining: draining.clone(), _place: place };
+                tokio::spawn(connection.open(stream, acceptor.clone()));
+            }
+            _ = hangup.recv() => match gateway.config.tls.as_ref().map(tls::acceptor) {
+                Some(Ok(reloaded)) => {
+                    acceptor = Some(reloaded);
+                    tracing::info!("reloaded the certificates");
+                }
+                Some(Err(cause)) => tracing::error!("kept the old certificates: {cause:#}"),
+                None => tracing::info!("there are no certificates to reload"),
+            },
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    drop(listener);
+    tracing::info!("draining");
+    draining.cancel();
+    if timeout(limits.drain_time, places.acquire_many(limits.connections)).await.is_err() {
+        tracing::warn!("cut off the calls that outlasted limits.drain_time");
+    }
+    Ok(())
+}
+
+/// Past the limit, connections wait in the kernel's queue.
+async fn accept(listener: &TcpListener, places: &Arc<Semaphore>) -> Option<(TcpStream, OwnedSemaphorePermit)> {
+    let place = places.clone().acquire_owned().await.ok()?;
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return Some((stream, place)),
+            Err(cause) => tracing::warn!("cannot accept a connection: {cause}"),
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// What a request knows of its connection. A connection counts as busy for as long as one of these lives.
+pub struct Client {
+    /// The verified leaf.
+    pub certificate: Option<Arc<CertificateDer<'static>>>,
+    /// Absent if the gateway is at its limit of requests.
+    pub place: Option<OwnedSemaphorePermit>,
+    busy: watch::Sender<usize>,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.busy.send_modify(|requests| *requests -= 1);
+    }
+}
+
+struct Connection {
+    gateway: Arc<Gateway>,
+    draining: CancellationToken,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    async fn open(self, stream: TcpStream, acceptor: Option<TlsAcceptor>) {
+        stream.set_nodelay(true).ok();
+        let Some(acceptor) = acceptor else { return self.serve(stream, None).await };
+        match timeout(self.gateway.config.limits.client_time, acceptor.accept(stream)).await {
+            Ok(Ok(stream)) => {
+                let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+                self.serve(stream, leaf.map(Arc::new)).await;
+            }
+            Ok(Err(cause)) => tracing::debug!("a TLS handshake failed: {cause}"),
+            Err(_) => tracing::debug!("a TLS handshake was too slow"),
+        }
+    }
+
+    async fn serve(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        certificate: Option<Arc<CertificateDer<'static>>>,
+    ) {
+        let (busy, mut requests) = watch::channel(0);
+        let gateway = self.gateway.clone();
+        let service = service_fn(move |request| {
+            busy.send_modify(|requests| *requests += 1);
+            let place = gateway.places.clone().try_acquire_owned().ok();
+            let client = Client { certificate: certificate.clone(), place, busy: busy.clone() };
+            let gateway = gateway.clone();
+            async move { Ok::<_, Infallible>(front::serve(gateway, client, request).await) }
+        });
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().max_buf_size(HEADER_BYTES);
+        builder.http2().max_header_list_size(HEADER_BYTES as u32).max_concurrent_streams(STREAMS_PER_CONNECTION);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+
+        let patience = self.gateway.config.limits.client_time;
+        tokio::select! {
+            _ = &mut connection => return,
+            () = self.draining.cancelled() => {}
+            () = idle(&mut requests, patience) => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            _ = connection => {}
+            () = idle(&mut requests, patience) => {}
+        }
+    }
+}
+
+/// Ends once we have had no request to work on for this long: the client is quiet, or slow to send its headers, or slow
+/// to read its reply.
+async fn idle(requests: &mut watch::Receiver<usize>, patience: Duration) {
+    while requests.wait_for(|requests| *requests == 0).await.is_ok() {
+        if timeout(patience, requests.changed()).await.is_err() {
+            return;
+        }
+    }
+}
