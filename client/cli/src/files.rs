@@ -88,11 +88,29 @@ impl Destination {
         self.0.is_some()
     }
 
+    pub fn finish(self) -> Result<()> {
+        self.write(&[])
+    }
+
     pub fn write(mut self, bytes: &[u8]) -> Result<()> {
         let Some((path, file)) = &mut self.0 else { return output::bytes(bytes) };
         file.write_all(bytes).and_then(|()| file.sync_all()).map_err(fault("write", path))?;
         self.0 = None;
         Ok(())
+    }
+}
+
+/// For a result that is too large for memory. Until `finish`, a file counts as unwritten.
+impl Write for Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.0 {
+            Some((_, file)) => file.write(bytes),
+            None => io::stdout().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.is_file() { Ok(()) } else { io::stdout().flush() }
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod admin;
 mod appraise;
+mod audit;
 mod card;
 mod chains;
 mod collateral;
 mod daemon;
 mod demo;
 mod doctor;
+mod export;
 mod failure;
 mod files;
 mod inspect;
@@ -71,6 +73,9 @@ enum Verb {
     VerifyChain(verify::ChainArgs),
     VerifyDag(verify::DagArgs),
     VerifyLineage(verify::LineageArgs),
+    Export(export::Export),
+    Audit(audit::AuditArgs),
+    VerifyProof(audit::VerifyProof),
     Appraise(appraise::Appraise),
     Inspect(inspect::Inspect),
     Seal(payload::Seal),
@@ -124,6 +129,9 @@ async fn main() -> ExitCode {
         Verb::VerifyChain(args) => return args.run(),
         Verb::VerifyDag(args) => return args.run(),
         Verb::VerifyLineage(args) => return args.run(),
+        Verb::Export(args) => args.run(daemon, out).await,
+        Verb::Audit(args) => return args.run(out).unwrap_or_else(|failure| failure.report(out)),
+        Verb::VerifyProof(args) => args.run(out),
         Verb::Appraise(args) => return args.run(),
         Verb::Inspect(args) => args.run(out),
         Verb::Seal(args) => args.run(daemon, out).await,

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ca2ad_profile::json;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::{FileType, fstat};
 use serde_json::Value;
 
@@ -65,6 +66,12 @@ pub fn bytes(bytes: &[u8]) -> Result<()> {
 pub fn note(text: impl Display) {
     // There is nowhere left to report a failure.
     let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// A bar on standard error, if that is a terminal. `counts` is a piece of its template.
+pub fn progress(doing: &str, counts: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {counts}, {{eta}} left"));
+    ProgressBar::new(length).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn warn(text: impl Display) {

@@ -77,13 +77,7 @@ impl<'a> Judge<'a> {
             .ok_or_else(|| failed("the offer has no evidence, and resumes no appraisal that is still kept"))?;
 
         let mut collateral = self.collateral.clone();
-        // A TDX quote holds its own chain.
-        if let Some(chain) = member(offer::CERTIFICATE_CHAIN).filter(|_| platform == Platform::SevSnp) {
-            collateral.merge(Collateral::from_peer(chain).map_err(refused)?);
-        }
-        if let Some(sent) = member(offer::COLLATERAL) {
-            collateral.merge(Collateral::from_peer(sent).map_err(refused)?);
-        }
+        collateral.merge(Collateral::from_offer(platform, member).map_err(refused)?);
         let evidence = Evidence { platform, raw, event_log: member(offer::EVENT_LOG) };
         let report_data = offer.report_data(offer.signer())?;
         let appraisal =

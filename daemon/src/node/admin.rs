@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ca2ad_ledger::event::{self, Event, StateKeyKind};
 use ca2ad_profile::crypto::Digest;
 
-use super::{Agent, Node, agent::public_keys};
+use super::{Agent, Node, agent::signed_keys};
 use crate::{
     attestation::derived_key,
     config::{Config, Verb},
@@ -66,7 +66,10 @@ impl Admin<'_> {
         node.submit(
             None,
             Vec::new(),
-            vec![Event::Config(event::Config { config_digest, agents: public_keys(&agents) })],
+            vec![Event::Config(event::Config {
+                config_digest,
+                agents: signed_keys(&agents, node.run.log_id, node.run.log_key),
+            })],
         )?
         .wait()?;
         (live.config, live.agents) = (Arc::new(config), agents);
@@ -98,7 +101,10 @@ impl Admin<'_> {
                 Arc::make_mut(agent).custody = custody;
             } else {
                 *agent = Arc::new(Agent::new(name, agent.config.clone(), &mut next, Some(agent)));
-                rotations.push((name.clone(), event::Rotation { previous_identity, keys: agent.public_keys() }));
+                rotations.push((
+                    name.clone(),
+                    event::Rotation { previous_identity, keys: agent.signed_keys(node.run.log_id, node.run.log_key) },
+                ));
             }
         }
         // Whoever held the old state key knows the ledger's MAC key, so that changes too.
@@ -118,7 +124,10 @@ impl Admin<'_> {
             node.submit(
                 None,
                 Vec::new(),
-                vec![Event::Rekey(event::Rekey { state_key, agents: public_keys(&live.agents) })],
+                vec![Event::Rekey(event::Rekey {
+                    state_key,
+                    agents: signed_keys(&live.agents, node.run.log_id, node.run.log_key),
+                })],
             )?
         };
         let recorded = commit.wait()?;
@@ -141,8 +150,10 @@ impl Admin<'_> {
         let mut next = keyring.clone();
         next.forget_identity(name);
         let agent = Agent::new(name, previous.config.clone(), &mut next, Some(&previous));
-        let rotation =
-            event::Rotation { previous_identity: previous.public_keys().identity, keys: agent.public_keys() };
+        let rotation = event::Rotation {
+            previous_identity: previous.public_keys().identity,
+            keys: agent.signed_keys(node.run.log_id, node.run.log_key),
+        };
         // The entry decides. A start that finds it finishes the renaming.
         next.stage()?;
         let recorded = {

@@ -11,8 +11,8 @@ use ca2ad_ledger::{
 };
 use ca2ad_profile::{
     challenge::Challenges,
-    crypto::{ChannelSecret, Digest, SecretKey, SigningKey},
-    extension::identity::{NodeIdentity, Run},
+    crypto::{ChannelSecret, Digest, PublicKey, SecretKey, SigningKey},
+    extension::identity::{LogId, NodeIdentity, Run},
     sealed::OpenedBoxes,
     trace::{self, Draft, Facts},
 };
@@ -118,7 +118,14 @@ impl Agent {
             custody: self.custody,
             channel: self.keys.channel.public(),
             policy_digest: self.config.policy.digest(),
+            signature: None,
         }
+    }
+
+    /// As an entry lists them.
+    pub(super) fn signed_keys(&self, log_id: LogId, log_key: PublicKey) -> AgentKeys {
+        let keys = self.public_keys();
+        AgentKeys { signature: Some(self.keys.identity.sign(&keys.statement(log_id, log_key))), ..keys }
     }
 
     pub(super) fn receipt(
@@ -142,8 +149,12 @@ impl Agent {
     }
 }
 
-pub(super) fn public_keys(agents: &BTreeMap<String, Arc<Agent>>) -> BTreeMap<String, AgentKeys> {
-    agents.iter().map(|(name, agent)| (name.clone(), agent.public_keys())).collect()
+pub(super) fn signed_keys(
+    agents: &BTreeMap<String, Arc<Agent>>,
+    log_id: LogId,
+    log_key: PublicKey,
+) -> BTreeMap<String, AgentKeys> {
+    agents.iter().map(|(name, agent)| (name.clone(), agent.signed_keys(log_id, log_key))).collect()
 }
 
 impl Access<'_> {

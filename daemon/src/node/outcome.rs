@@ -133,11 +133,8 @@ fn check_receipt(
     if receipt.identity() != callee.identity || receipt.run() != callee.run {
         return Err("is not from the agent and run that signed the offer".to_owned());
     }
-    let decision = match (&receipt.entry().event, &answer.refusal) {
-        (Event::Admission(decision), None) => decision,
-        (Event::Refusal(decision), Some((code, _))) if decision.code.as_ref() == Some(code) => decision,
-        _ => return Err("records another decision than the verdict gives".to_owned()),
-    };
+    let decision = receipt.decision(answer.refusal.as_ref().map(|(code, _)| code.as_str()));
+    let decision = decision.ok_or("records another decision than the verdict gives")?;
     if decision.hop.call_id != pending.call_id() || Some(&decision.link.record) != answer.record.as_ref() {
         return Err("is for another call".to_owned());
     }

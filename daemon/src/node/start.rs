@@ -16,7 +16,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Agent, Holdings, Live, Node, agent::public_keys, revocation::Revocations};
+use super::{Agent, Holdings, Live, Node, agent::signed_keys, revocation::Revocations};
 use crate::{
     attestation::{
         Guest, Stature,
@@ -72,7 +72,7 @@ impl Node {
             assurance: Assurance::Software,
             state_key,
             config_digest: config.digest,
-            agents: public_keys(&agents),
+            agents: signed_keys(&agents, log_id, public_log_key),
             inherited: found.checkpoint.map(|checkpoint| Inherited { checkpoint, authenticated: found.authenticated }),
             set_aside_bytes: found.set_aside_bytes,
             evidence: None,

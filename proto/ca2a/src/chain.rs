@@ -189,6 +189,15 @@ impl Serialize for Chain {
     }
 }
 
+impl VerifiedChain {
+    /// Checks that `child` is signed, follows the leaf and grants no more than it.
+    pub fn check_child(&self, child: &Credential) -> Result<()> {
+        child.check_integers()?;
+        child.check_signature()?;
+        child.check_link(Some(self.leaf()))
+    }
+}
+
 impl std::ops::Deref for VerifiedChain {
     type Target = Chain;
 

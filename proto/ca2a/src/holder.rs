@@ -106,6 +106,13 @@ impl Commitment<'_> {
 }
 
 impl SignedProof {
+    /// For an auditor, who cannot check the challenge. Returns the call's id.
+    pub fn verify_signature(&self) -> Option<Digest> {
+        let signed = json::canonical_of(&self.body);
+        (self.body.domain == DOMAIN && self.body.subject.verifies(&signed, &self.signature))
+            .then(|| Digest::of(&signed))
+    }
+
     pub fn to_wire(&self) -> HolderProof {
         HolderProof { challenge: self.body.challenge.clone(), signature: self.signature.to_string() }
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ca2ad_profile::{
     credential::Scope,
-    crypto::{BareDigest, ChannelKey, Digest, PublicKey},
+    crypto::{BareDigest, ChannelKey, Digest, PublicKey, Signature},
     extension::identity::LogId,
     holder::SignedProof,
     json,
@@ -131,6 +131,19 @@ pub struct AgentKeys {
     pub custody: Custody,
     pub channel: ChannelKey,
     pub policy_digest: Digest,
+    /// By the identity key, over [`Self::statement`]. Without it, anyone's log could list this identity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
+}
+
+impl AgentKeys {
+    /// The agent's word that it answers under this channel key, and that the log key speaks for it.
+    pub fn statement(&self, log_id: LogId, log_key: PublicKey) -> Vec<u8> {
+        let Self { identity, channel, .. } = self;
+        let statement =
+            serde_json::json!({"identity": identity, "channel": channel, "log_id": log_id, "log_key": log_key});
+        json::tagged("ca2ad/agent-keys/v1", &statement)
+    }
 }
 
 /// Who could have seen a private key.

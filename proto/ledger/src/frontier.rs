@@ -1,30 +1,50 @@
-//! The root of an RFC 6962 tree that is read once, leaf by leaf.
+//! An RFC 6962 root, from a stream of leaves and whole subtrees.
 
 use ca2ad_profile::crypto::Digest;
-use tlog_tiles::{Hash, node_hash};
+use tlog_tiles::Hash;
 
-/// Holds one hash for each set bit of its size.
+/// A run of leaves as its largest whole subtrees, each with its number of leaves.
 #[derive(Debug, Clone, Default)]
 pub struct Frontier {
-    size: u64,
-    /// The roots of the full subtrees, largest first.
-    peaks: Vec<Hash>,
+    end: u64,
+    subtrees: Vec<(u64, Digest)>,
 }
 
 impl Frontier {
+    /// For a run that starts later than the log, and so has no root.
+    pub fn starting_at(end: u64) -> Self {
+        Self { end, subtrees: Vec::new() }
+    }
+
     pub fn size(&self) -> u64 {
-        self.size
+        self.end
     }
 
     pub fn push(&mut self, leaf: Digest) {
-        let joined = self.peaks.len() - self.size.trailing_ones() as usize;
-        let peak = self.peaks.drain(joined..).rfold(Hash(leaf.0), |right, left| node_hash(left, right));
-        self.peaks.push(peak);
-        self.size += 1;
+        self.push_subtree(1, leaf);
+    }
+
+    /// `leaves` is a power of two that divides the size.
+    pub fn push_subtree(&mut self, mut leaves: u64, mut hash: Digest) {
+        self.end += leaves;
+        while let Some((_, left)) =
+            self.subtrees.pop_if(|(beside, _)| *beside == leaves && self.end.is_multiple_of(2 * leaves))
+        {
+            (leaves, hash) = (2 * leaves, node(left, hash));
+        }
+        self.subtrees.push((leaves, hash));
     }
 
     pub fn root(&self) -> Digest {
-        let root = self.peaks.iter().copied().rev().reduce(|right, left| node_hash(left, right));
-        root.map_or_else(|| Digest::of(&[]), |root| Digest(root.0))
+        let hashes = self.subtrees.iter().rev().map(|(_, hash)| *hash);
+        hashes.reduce(|right, left| node(left, right)).unwrap_or(Digest(tlog_tiles::EMPTY_HASH.0))
     }
+
+    pub fn into_subtrees(self) -> Vec<(u64, Digest)> {
+        self.subtrees
+    }
+}
+
+fn node(left: Digest, right: Digest) -> Digest {
+    Digest(tlog_tiles::node_hash(Hash(left.0), Hash(right.0)).0)
 }

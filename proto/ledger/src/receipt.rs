@@ -8,10 +8,12 @@ use ca2ad_profile::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tlog_tiles::Hash;
 
 use crate::{
     checkpoint::{Checkpoint, CheckpointError},
     entry::{Entry, leaf_hash},
+    event::{Decision, Event},
 };
 
 pub const VERSION: u64 = 1;
@@ -47,7 +49,9 @@ struct Statement {
 #[derive(Debug, Clone, PartialEq)]
 pub struct VerifiedReceipt {
     entry: Entry,
+    hash: Digest,
     index: u64,
+    proof: Vec<Digest>,
     statement: Statement,
     checkpoint: Checkpoint,
 }
@@ -100,13 +104,14 @@ impl Receipt {
             return Err(ReceiptError::Endorsement);
         }
         let checkpoint = Checkpoint::verify(&checkpoint, statement.run.log_id, statement.run.log_key)?;
-        if !checkpoint.includes(index, leaf_hash(entry.as_bytes()), &proof) {
+        let hash = leaf_hash(entry.as_bytes());
+        if !checkpoint.includes(index, hash, &proof) {
             return Err(ReceiptError::Inclusion);
         }
         // A duplicate key would let one leaf say different things to different readers.
         json::parse(entry.as_bytes(), MAX_BYTES).map_err(|cause| ReceiptError::Entry(cause.to_string()))?;
         let entry = Entry::from_bytes(entry.as_bytes()).map_err(|cause| ReceiptError::Entry(cause.to_string()))?;
-        Ok(VerifiedReceipt { entry, index, statement, checkpoint })
+        Ok(VerifiedReceipt { entry, hash, index, proof, statement, checkpoint })
     }
 
     fn read(value: &Value) -> Result<Self, ReceiptError> {
@@ -141,6 +146,37 @@ impl VerifiedReceipt {
 
     pub fn index(&self) -> u64 {
         self.index
+    }
+
+    /// The entry, if it is a refusal with this code, or an admission and there is no code.
+    pub fn decision(&self, refused_with: Option<&str>) -> Option<&Decision> {
+        match (&self.entry.event, refused_with) {
+            (Event::Admission(decision), None) => Some(decision),
+            (Event::Refusal(decision), Some(code)) if decision.code.as_deref() == Some(code) => Some(decision),
+            _ => None,
+        }
+    }
+
+    /// The entry's leaf hash.
+    pub fn hash(&self) -> Digest {
+        self.hash
+    }
+
+    /// The root of the log as it was just before the entry, which the left siblings in the proof make up.
+    pub fn root_before(&self) -> Digest {
+        let (mut node, mut last) = (self.index, self.checkpoint.size() - 1);
+        let mut root = None;
+        for sibling in self.proof.iter().map(|sibling| Hash(sibling.0)) {
+            // A last node with no right sibling moves up unchanged.
+            while node == last && node.is_multiple_of(2) && node > 0 {
+                (node, last) = (node / 2, last / 2);
+            }
+            if !node.is_multiple_of(2) {
+                root = Some(root.map_or(sibling, |right| tlog_tiles::node_hash(sibling, right)));
+            }
+            (node, last) = (node / 2, last / 2);
+        }
+        Digest(root.unwrap_or(tlog_tiles::EMPTY_HASH).0)
     }
 
     pub fn identity(&self) -> PublicKey {

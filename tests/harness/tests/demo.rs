@@ -61,7 +61,8 @@ async fn the_demo_shows_each_refusal_and_prints_commands_that_verify_its_records
     let mut shell = Command::new("sh");
     shell.args(["-c", commands]).env("PATH", format!("{}:/usr/bin:/bin", ca2actl().parent().unwrap().display()));
     let checks = Process::run(&mut shell).await.stdout;
-    let checks: Vec<Value> = checks.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(checks.starts_with("Verified"), "{checks}");
+    let checks: Vec<Value> = checks.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     assert_eq!([&checks[0]["verified"], &checks[1]["cross_checked"], &checks[2]["verified"]], [true; 3]);
     assert_eq!(checks[3]["code"], "CREDENTIAL_REVOKED");
 }

@@ -1,218 +1,142 @@
-//! Checks the ledgers as an outsider would, knowing only public keys, and builds the graph from what passes.
+//! Exports the three ledgers, audits them as an outsider would, and builds the graph from what passes.
 
-use ca2ad_api::v1::{ExportRequest, export_response::Item};
-use ca2ad_ledger::{
-    checkpoint::Checkpoint,
-    entry::{Entry, leaf_hash},
-    event::{Call, CallResult, Decision, Event, Outcome},
-    receipt::Receipt,
+use std::fs;
+
+use ca2ad_audit::{
+    Audit, Class,
+    view::{Basis, Hop, HopResult},
 };
-use ca2ad_profile::{
-    Code,
-    chain::{Chain, DEFAULT_MAX_DEPTH, Moment, Trust, VerifiedChain},
-    credential::Credential,
-    crypto::{Digest, PublicKey},
-    json,
-    link::LinkPath,
-    revocation::{RevocationCheck, Snapshot, Statement},
-    trace::TracePath,
-};
-use serde_json::Value;
-use tlog_tiles::Hash;
+use ca2ad_client::Filter;
+use ca2ad_ledger::{entry::Entry, event::Event};
+use ca2ad_profile::{crypto::PublicKey, revocation::Statement};
 
 use super::{
     Narrator, expect, failed,
     fleet::{Fleet, Node},
+    folder::{BUNDLES, Folder, POLICY},
     graph::{Edge, Graph, Vertex},
 };
 use crate::{
+    audit::{BundleFile, read_policy},
+    export::{self, Ledgers, path::RecordPath},
     failure::Result,
-    show::{self, count},
+    files::{Destination, PUBLIC},
+    ledger::source::Source,
+    show::count,
 };
 
-pub struct Audit {
-    pub chain: VerifiedChain,
-    pub links: Vec<Value>,
-    pub traces: Vec<Value>,
+pub struct Audited {
+    pub path: RecordPath,
     pub revocations: Vec<Statement>,
     pub graph: Graph,
 }
 
-impl Audit {
-    pub async fn run(fleet: &Fleet, root: PublicKey, narrator: &mut Narrator) -> Result<Self> {
-        let [planner, researcher, database] = fleet.nodes();
-        let ledgers = [Ledger::read(planner).await?, Ledger::read(researcher).await?, Ledger::read(database).await?];
-        let entries = count(ledgers.iter().map(|ledger| ledger.entries.len()).sum::<usize>(), "entry");
-        narrator.passed("Merkle trees", format_args!("{entries} hash to {} signed checkpoints", ledgers.len()))?;
+impl Audited {
+    pub async fn run(fleet: &Fleet, folder: &Folder, root: PublicKey, narrator: &mut Narrator) -> Result<Self> {
+        let mut files = Vec::new();
+        for (node, path) in fleet.nodes().into_iter().zip(BUNDLES.map(|name| folder.path(name))) {
+            // An earlier run's. If it stays, the next line says so.
+            let _ = fs::remove_file(&path);
+            let to = Destination::new(Some(&path), PUBLIC)?;
+            export::write(&Source::of_daemon(&node.daemon).await?, None, to, Some(&path)).await?;
+            files.push(BundleFile::open(&path)?);
+        }
+        folder.write(POLICY, &policy(fleet).await?)?;
+        let hops = audit(&files, folder, root, narrator)?;
 
-        let [first, last] = [ledgers[1].only_admission()?, ledgers[2].only_admission()?];
-        let now = show::now();
-        let revocations = RevocationCheck::default();
-        let trust =
-            Trust { roots: &[root], max_depth: DEFAULT_MAX_DEPTH, at: Moment::Live(now), revocations, cache: None };
-        let chain = ledgers[2].chain(last.hop.chain)?.verify(&trust)?;
-        let subjects: Vec<_> = chain.credentials().iter().map(|credential| credential.body().subject).collect();
-        expect(subjects == [planner.identity, researcher.identity], "the chain runs through planner and researcher")?;
-        let credentials = count(subjects.len(), "credential");
-        narrator.passed("delegation chain", format_args!("{credentials} lead from the root, and never widen"))?;
-
-        let links = vec![first.link.record.to_wire(), last.link.record.to_wire()];
-        LinkPath::verify(&links)?.cross_check(&chain)?;
-        narrator.passed("link records", format_args!("{} form a path that matches the chain", links.len()))?;
-
-        let traces: Vec<_> = [first, last].iter().flat_map(|hop| &hop.hop.trace).map(|t| t.record.clone()).collect();
-        TracePath::verify(&traces, &subjects, now, None)?.cross_check(&chain)?;
-        narrator.passed("TRACE lineage", format_args!("{} records, each signed by its hop's agent", traces.len()))?;
-
-        let calls = [ledgers[0].calls_to(&ledgers[1])?, ledgers[1].calls_to(&ledgers[2])?, Vec::new()];
-        let receipts = calls.iter().flatten().filter(|edge| edge.callee_entry.is_some()).count();
-        narrator.passed("receipts", format_args!("{receipts} that callers kept match their callees' ledgers"))?;
-
-        let snapshot = Snapshot { as_of: now, revocations: ledgers[2].revocations()? };
-        let known = snapshot.to_set();
-        let revocations = RevocationCheck { known: Some(&known), ..revocations };
-        let since = chain.verify(&Trust { revocations, ..trust });
-        expect(since.is_err_and(|error| error.code == Code::Revoked), "the database's ledger revokes the chain")?;
-
+        let [_, read, ..] = &hops[..] else { return Err(failed("the audit shows no onward call")) };
+        let ledgers = Ledgers { own: Source::of_daemon(&fleet.researcher.daemon).await?, others: Vec::new() };
+        let path = export::path::find(&ledgers, read.call_id).await?;
         let mut agents = Vec::new();
-        for (hop, (ledger, calls)) in ledgers.iter().zip(calls).enumerate() {
-            let credential = chain.credentials().get(hop);
-            let revokes =
-                |statement: &Statement| Some(statement.revoked_digest()) == credential.map(Credential::digest);
+        for (place, node) in fleet.nodes().into_iter().enumerate() {
+            let credential = read.chain.get(place);
             agents.push(Vertex {
-                name: ledger.node.name,
-                identity_key: ledger.node.identity,
-                scope: credential.map_or(&last.effective_scope, |credential| &credential.body().scope).clone(),
-                delegated_until: credential.and_then(|credential| credential.body().not_after),
-                revoked: snapshot.revocations.iter().any(revokes),
-                calls,
-                unrecorded_refusals: ledger.node.agent.describe().await?.unrecorded_refusals,
+                name: node.name,
+                identity_key: node.identity,
+                scope: credential.map(|held| held.scope.clone()).or(read.effective_scope.clone()).unwrap_or_default(),
+                delegated_until: credential.and_then(|held| held.not_after),
+                revoked: credential.is_some_and(|held| held.revoked_at.is_some()),
+                calls: hops.iter().filter(|hop| hop.caller.key == Some(node.identity)).map(edge).collect(),
+                unrecorded_refusals: node.agent.describe().await?.unrecorded_refusals,
             });
         }
-        Ok(Self { chain, links, traces, revocations: snapshot.revocations, graph: Graph { root, agents } })
+        let mut revocations = Vec::new();
+        for event in events(&fleet.database, "revocation").await? {
+            let Event::Revocation(revocation) = event else { continue };
+            revocations.extend(revocation.statements.iter().flat_map(Statement::from_value));
+        }
+        Ok(Self { path, revocations, graph: Graph { root, agents } })
     }
 }
 
-/// Every entry of a node, under a checkpoint that verified.
-struct Ledger<'a> {
-    node: &'a Node,
-    entries: Vec<Entry>,
+/// Returns the hops of this run's task.
+fn audit(files: &[BundleFile], folder: &Folder, root: PublicKey, narrator: &mut Narrator) -> Result<Vec<Hop>> {
+    let (bundles, policy) =
+        (files.iter().map(BundleFile::bundle).collect::<Vec<_>>(), read_policy(&folder.path(POLICY))?);
+    let audit = Audit::run(&bundles, &policy, &|_| {})?;
+    let report = audit.report();
+    let failing: Vec<_> =
+        report.findings.iter().filter(|findings| findings.fails).map(|findings| findings.code.name()).collect();
+    expect(report.verified, format_args!("the audit passes, and it finds {}", failing.join(", ")))?;
+    let mut hops = audit.hops().collect::<std::result::Result<Vec<_>, _>>()?;
+    hops.retain(|hop| hop.chain.first().is_some_and(|first| first.issuer == root));
+    let results = hops.iter().map(|hop| (hop.depth, hop.result, hop.class));
+    let expected = [
+        (0, HopResult::Admitted, Class::Proved),
+        (1, HopResult::Admitted, Class::Proved),
+        (1, HopResult::Refused, Class::Proved),
+        (1, HopResult::Refused, Class::Claimed),
+    ];
+    expect(results.eq(expected), "the audit shows one task, with two admissions and two refusals")?;
+
+    let proved = report.proved;
+    let (entries, checkpoints) = (count(proved.entries, "entry"), count(proved.checkpoints, "signed checkpoint"));
+    narrator.passed("Merkle trees", format_args!("{entries} hash to {checkpoints}"))?;
+    narrator.passed(
+        "delegation chains",
+        format_args!("{} by keys whose scope never widens", count(proved.holder_proofs, "holder proof")),
+    )?;
+    narrator.passed(
+        "both lineages",
+        format_args!("{} join {} into one task", count(proved.trace_records, "TRACE record"), count(hops.len(), "hop")),
+    )?;
+    narrator.passed("receipts", format_args!("{} that callers kept match their callees' ledgers", proved.receipts))?;
+    Ok(hops)
 }
 
-impl<'a> Ledger<'a> {
-    async fn read(node: &'a Node) -> Result<Self> {
-        let export = node.daemon.ledger().await?.export(ExportRequest::default()).await;
-        let mut export = export.map_err(node.daemon.failure())?.into_inner();
-        let (mut leaves, mut note) = (Vec::new(), String::new());
-        while let Some(item) = export.message().await.map_err(node.daemon.failure())?.and_then(|next| next.item) {
-            match item {
-                Item::Entry(entry) => leaves.push(entry.json),
-                Item::Checkpoint(checkpoint) => note = checkpoint.note,
-            }
-        }
-        let entries = leaves.iter().map(|leaf| Entry::from_bytes(leaf).map_err(failed)).collect::<Result<_>>()?;
-        let ledger = Self { node, entries };
-        let Some(Event::Boot(boot)) = ledger.this_run().next() else {
-            return Err(failed("a ledger has no boot entry"));
-        };
-        let checkpoint = Checkpoint::verify(&note, boot.log_id, boot.log_key).map_err(failed)?;
-        expect(
-            checkpoint.size() == leaves.len() as u64 && checkpoint.root() == Digest(tree_root(&leaves).0),
-            format_args!("the {}'s entries hash to its checkpoint", node.name),
-        )?;
-        Ok(ledger)
-    }
-
-    /// From the last boot entry on. What comes before it is an earlier demo's.
-    fn this_run(&self) -> impl Iterator<Item = &Event> {
-        let start = self.entries.iter().rposition(|entry| matches!(entry.event, Event::Boot(_)));
-        self.entries[start.unwrap_or_default()..].iter().map(|entry| &entry.event)
-    }
-
-    fn only_admission(&self) -> Result<&Decision> {
-        let admitted = self.this_run().filter_map(|event| match event {
-            Event::Admission(decision) => Some(&**decision),
-            _ => None,
-        });
-        match admitted.collect::<Vec<_>>()[..] {
-            [only] => Ok(only),
-            ref all => Err(failed(format_args!("the {} admitted {} calls, not one", self.node.name, all.len()))),
-        }
-    }
-
-    fn chain(&self, digest: Digest) -> Result<Chain> {
-        let held = self.this_run().find_map(|event| match event {
-            Event::Document(document) if document.digest == digest => document.content.as_array(),
-            _ => None,
-        });
-        let chain = Chain::from_values(held.ok_or_else(|| failed("an admission's chain is not in its ledger"))?)?;
-        expect(chain.digest() == digest, "a stored chain has the digest that names it").map(|()| chain)
-    }
-
-    fn revocations(&self) -> Result<Vec<Statement>> {
-        let statements = self.this_run().flat_map(|event| match event {
-            Event::Revocation(revocation) => &revocation.statements[..],
-            _ => &[],
-        });
-        Ok(statements.map(Statement::from_value).collect::<ca2ad_profile::Result<_>>()?)
-    }
-
-    fn calls_to(&self, callee: &Self) -> Result<Vec<Edge>> {
-        let mut edges = Vec::new();
-        for event in self.this_run() {
-            let Event::Call(call) = event else { continue };
-            let outcome = self.this_run().find_map(|event| match event {
-                Event::Outcome(outcome) if outcome.call_id == call.hop.call_id => Some(outcome),
-                _ => None,
-            });
-            edges.push(self.edge(call, outcome.ok_or_else(|| failed("a call has no outcome"))?, callee)?);
-        }
-        Ok(edges)
-    }
-
-    fn edge(&self, call: &Call, outcome: &Outcome, callee: &Self) -> Result<Edge> {
-        let (proof, signed) = (&call.hop.proof, json::canonical_of(&call.hop.proof.body));
-        expect(
-            self.node.identity.verifies(&signed, &proof.signature) && Digest::of(&signed) == call.hop.call_id,
-            format_args!("the {} signed each of its calls", self.node.name),
-        )?;
-        let callee_entry =
-            outcome.receipt.as_ref().map(|receipt| callee.check_receipt(receipt, outcome)).transpose()?;
-        expect(callee_entry.is_some() || outcome.result == CallResult::Refused, "each admitted call has a receipt")?;
-        Ok(Edge {
-            call_id: call.hop.call_id,
-            capability: proof.body.requested_capability.clone(),
-            refused_with: outcome.code.clone(),
-            callee_entry,
-        })
-    }
-
-    /// Returns the index of the entry that a caller's receipt is for.
-    fn check_receipt(&self, receipt: &Value, outcome: &Outcome) -> Result<u64> {
-        let receipt = Receipt::verify(receipt).map_err(failed)?;
-        let agrees = match (&receipt.entry().event, outcome.result) {
-            (Event::Admission(decision), CallResult::Accepted) | (Event::Refusal(decision), CallResult::Refused) => {
-                decision.hop.call_id == outcome.call_id && decision.code == outcome.code
-            }
-            _ => false,
-        };
-        let kept = usize::try_from(receipt.index()).ok().and_then(|index| self.entries.get(index));
-        expect(
-            agrees && receipt.identity() == self.node.identity && kept == Some(receipt.entry()),
-            format_args!("the {}'s ledger holds what its receipt says", self.node.name),
-        )?;
-        Ok(receipt.index())
+fn edge(hop: &Hop) -> Edge {
+    let decision = hop.entries.iter().find(|entry| ["admission", "refusal"].contains(&entry.kind));
+    Edge {
+        call_id: hop.call_id,
+        capability: hop.capability.clone(),
+        refused_with: hop.code.clone(),
+        callee_entry: decision.filter(|_| hop.basis == Basis::LedgerAndReceipt).map(|decision| decision.entry),
     }
 }
 
-/// RFC 6962, section 2.1.
-fn tree_root(leaves: &[Vec<u8>]) -> Hash {
-    match leaves {
-        [] => tlog_tiles::EMPTY_HASH,
-        [leaf] => Hash(leaf_hash(leaf).0),
+async fn policy(fleet: &Fleet) -> Result<String> {
+    let mut roots = Vec::new();
+    for event in events(&fleet.planner, "install").await? {
+        let Event::Install(install) = event else { continue };
+        roots.extend(install.chain[0]["issuer"].as_str().map(str::to_owned));
+    }
+    let gaps = match events(&fleet.database, "boot").await?.len() {
+        1 => "allowed_gaps = []",
         _ => {
-            let (left, right) = leaves.split_at(leaves.len().next_power_of_two() / 2);
-            tlog_tiles::node_hash(tree_root(left), tree_root(right))
+            "# An earlier run may have been interrupted, or on other guests.\nallowed_gaps = [\"MISSING_DECISION\", \"LOW_ASSURANCE\"]"
         }
+    };
+    let identities = fleet.nodes().map(|node| format!("{} = [\"{}\"]\n", node.name, node.identity)).concat();
+    let demand = fleet.guests.demand_of_auditor();
+    Ok(format!(
+        "# Written by every run of `ca2actl demo`.\nroots = {roots:?}\n{demand}\n{gaps}\n\n[identities]\n{identities}"
+    ))
+}
+
+async fn events(node: &Node, kind: &str) -> Result<Vec<Event>> {
+    let (mut entries, mut events) = (node.agent.clone().named("").entries(Filter::default().kind(kind)), Vec::new());
+    while let Some(entry) = entries.next().await? {
+        events.push(Entry::from_bytes(&entry.json).map_err(failed)?.event);
     }
+    Ok(events)
 }

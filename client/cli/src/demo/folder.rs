@@ -14,7 +14,10 @@ use crate::{
 };
 
 const MARKER: &str = ".ca2actl-demo";
-const OTHERS: [&str; 6] = [SIMULATORS, "root.pub", "chain.json", "dag.json", "lineage.json", "revocations.json"];
+pub const POLICY: &str = "audit-policy.toml";
+pub const BUNDLES: [&str; 3] = ["planner.bundle", "researcher.bundle", "database.bundle"];
+const OTHERS: [&str; 7] =
+    [SIMULATORS, POLICY, "root.pub", "chain.json", "dag.json", "lineage.json", "revocations.json"];
 
 pub struct Folder {
     root: PathBuf,
@@ -37,7 +40,8 @@ impl Folder {
             return Err(failed(format_args!("{name} is too long a path to hold a Unix socket; use a shorter --dir")));
         }
         let marker = root.join(MARKER);
-        let taken = NAMES.iter().chain(&OTHERS).find(|entry| root.join(entry).symlink_metadata().is_ok());
+        let taken =
+            NAMES.iter().chain(&OTHERS).chain(&BUNDLES).find(|entry| root.join(entry).symlink_metadata().is_ok());
         if let Some(taken) = taken.filter(|_| !marker.exists()) {
             let message = format_args!("{name} holds a '{taken}' that the demo did not make; use another --dir");
             return Err(Failure::new("FILE_EXISTS", message));

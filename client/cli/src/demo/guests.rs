@@ -63,6 +63,17 @@ impl Guests {
         }
     }
 
+    /// What an auditor demands of all three.
+    pub fn demand_of_auditor(self) -> String {
+        match self {
+            Self::Software => r#"assurance = "software""#.to_owned(),
+            Self::Simulated => {
+                let policies = NAMES.map(|name| format!("{SIMULATORS}/{name}/policy.toml"));
+                format!("assurance = \"simulated\"\nevidence_policies = {policies:?}")
+            }
+        }
+    }
+
     /// Gives a daemon what `collateral fetch` would get it from a vendor.
     pub async fn provision(self, folder: &Folder, name: &str, daemon: &Daemon) -> Result<()> {
         if self == Self::Simulated {

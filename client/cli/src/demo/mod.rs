@@ -17,7 +17,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::{audit::Audit, fleet::Fleet, folder::Folder, guests::Guests, processes::Processes};
+use self::{audit::Audited, fleet::Fleet, folder::Folder, guests::Guests, processes::Processes};
 use crate::{
     failure::{Failure, Result},
     output::{self, Output},
@@ -83,8 +83,8 @@ async fn perform(processes: &mut Processes, folder: &Folder, narrator: &mut Narr
 
     story::tell(&fleet, &root, narrator).await?;
 
-    narrator.scene("An auditor checks the three ledgers")?;
-    let audit = Audit::run(&fleet, root.public(), narrator).await?;
+    narrator.scene("An auditor checks the three ledgers, offline")?;
+    let audit = Audited::run(&fleet, folder, root.public(), narrator).await?;
     narrator.out.say(format_args!("\n{}\n\n{}", paint(BOLD, "The verified graph"), graph::draw(&audit.graph)))?;
 
     let commands = leave_records(folder, &audit)?;
@@ -104,18 +104,19 @@ async fn perform(processes: &mut Processes, folder: &Folder, narrator: &mut Narr
 }
 
 /// Writes what the verify verbs read, and returns the shell lines that run them.
-fn leave_records(folder: &Folder, audit: &Audit) -> Result<Vec<String>> {
+fn leave_records(folder: &Folder, audit: &Audited) -> Result<Vec<String>> {
     let now = show::now();
     let snapshot = Snapshot { as_of: now, revocations: audit.revocations.clone() };
-    folder.write("root.pub", &format!("{}\n", audit.chain.root_key()))?;
-    folder.write("chain.json", &output::pretty(&json::to_value(&*audit.chain)))?;
-    folder.write("dag.json", &output::pretty(&json!(audit.links)))?;
-    folder.write("lineage.json", &output::pretty(&json!(audit.traces)))?;
+    folder.write("root.pub", &format!("{}\n", audit.path.chain.root_key()))?;
+    folder.write("chain.json", &output::pretty(&json::to_value(&audit.path.chain)))?;
+    folder.write("dag.json", &output::pretty(&json!(audit.path.links)))?;
+    folder.write("lineage.json", &output::pretty(&json!(audit.path.traces)))?;
     folder.write("revocations.json", &output::pretty(&json::to_value(&snapshot)))?;
     let dir = folder.path("");
     let dir = dir.to_string_lossy();
     Ok(vec![
         format!("cd {}", shlex::try_quote(dir.trim_end_matches('/')).map_err(failed)?),
+        format!("ca2actl audit *.bundle --policy {}   # add --html report.html for a page", folder::POLICY),
         format!(
             "check() {{ ca2actl \"$@\" --chain chain.json --trusted-root-issuer $(cat root.pub) --at-time {now}; }}"
         ),

@@ -96,6 +96,10 @@ impl BoundRequest {
         &self.record
     }
 
+    pub fn into_record(self) -> TraceRecord {
+        self.record
+    }
+
     /// There is a box even without a payload, since it binds the request and keys the reply.
     pub fn seal(&self, callee: &ChannelKey, payload: Option<&[u8]>) -> Result<(Vec<u8>, ReplySecret)> {
         let plaintext = [&[u8::from(payload.is_some())], payload.unwrap_or_default()].concat();

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use ca2ad_profile::{
-    json,
+    json, offer,
     text::{from_b64u, to_b64u, without_bom},
 };
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::Collateral;
 use crate::{
-    Check, Hex, Refusal, limits,
+    Check, Hex, Platform, Refusal, limits,
     pki::{Certificate, Crl, within_limit},
     refusal::ensure,
     tdx::Document,
@@ -96,6 +96,20 @@ impl Collateral {
         within_limit(bytes, limits::PEER_COLLATERAL_BYTES, "a chain")?;
         let mut collateral = Self::default();
         collateral.add_pem(bytes, limits::PEER_COLLATERAL_ITEMS).map(|()| collateral)
+    }
+
+    /// What came with an offer's evidence. `member` gives each evidence member by its name.
+    pub fn from_offer<'a>(
+        platform: Platform,
+        member: impl Fn(&'static str) -> Option<&'a [u8]>,
+    ) -> Result<Self, Refusal> {
+        // A TDX quote holds its own chain.
+        let chain = member(offer::CERTIFICATE_CHAIN).filter(|_| platform == Platform::SevSnp);
+        let mut collateral = Self::default();
+        for sent in chain.into_iter().chain(member(offer::COLLATERAL)) {
+            collateral.merge(Self::from_peer(sent)?);
+        }
+        Ok(collateral)
     }
 
     /// Reads our JSON, dcap-qvl's, a TCB info or QE identity as Intel's PCS sends it, a certificate table, or

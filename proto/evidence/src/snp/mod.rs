@@ -39,7 +39,9 @@ pub(crate) fn appraise(
 pub(crate) fn authenticate(evidence: &Evidence<'_>, collateral: &Collateral, at: u64) -> Result<Digest, Refusal> {
     let report = Report::parse(evidence.raw)?;
     report.check_reserved()?;
-    Ok(chain::find(&report, collateral, Trust::AnyRoot, |chain| chain.check_dates(at))?.0.root.digest)
+    let find = |trust| chain::find(&report, collateral, trust, |chain| chain.check_dates(at));
+    // Anyone can certify a real chip's key under a root of their own, which must not hide AMD's chain.
+    Ok(find(Trust::Pinned(&[])).or_else(|_| find(Trust::AnyRoot))?.0.root.digest)
 }
 
 /// The chain that a node shows for its own report, leaf first.

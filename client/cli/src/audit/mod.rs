@@ -1,0 +1,144 @@
+//! `audit` and `verify-proof`, which need no daemon and no network.
+
+mod terminal;
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use ca2ad_audit::{
+    Audit, Policy,
+    bundle::{Bundle, Bytes, Damage},
+    proof,
+};
+use ca2ad_evidence::limits::POLICY_BYTES;
+use ca2ad_profile::json;
+use clap::Args;
+
+use crate::{
+    failure::{Failure, Result},
+    files::{self, Destination, PUBLIC},
+    output::{self, Output},
+    show::{self, Block, RED, paint},
+};
+
+/// Verify bundles offline: what every agent did and was refused
+#[derive(Args)]
+pub struct AuditArgs {
+    /// What `ca2actl export` wrote, from any number of operators
+    #[arg(value_name = "BUNDLE", required = true)]
+    bundles: Vec<PathBuf>,
+    /// The roots, identities and evidence that you trust, and the gaps that you allow
+    #[arg(long, value_name = "FILE")]
+    policy: PathBuf,
+    /// Write a proof that verifies alone for each ledger that contradicts what it signed
+    #[arg(long, value_name = "DIR")]
+    proofs: Option<PathBuf>,
+    /// Print at most this many hops, those of the worst tasks first. All are checked
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    max_hops: usize,
+}
+
+/// Verify a proof that `audit --proofs` wrote: that one ledger signed two things which cannot both be true
+#[derive(Args)]
+pub struct VerifyProof {
+    #[arg(value_name = "FILE")]
+    proof: PathBuf,
+}
+
+/// A bundle is read more than once, so it cannot come through a pipe.
+pub struct BundleFile {
+    path: PathBuf,
+    file: File,
+    bytes: u64,
+}
+
+impl AuditArgs {
+    pub fn run(self, out: Output) -> Result<ExitCode> {
+        let policy = read_policy(&self.policy)?;
+        let files = self.bundles.iter().map(|path| BundleFile::open(path)).collect::<Result<Vec<_>>>()?;
+        let bundles: Vec<_> = files.iter().map(BundleFile::bundle).collect();
+        let progress = output::progress("Auditing", "{bytes}/{total_bytes}", files.iter().map(|file| file.bytes).sum());
+        let audit = Audit::run(&bundles, &policy, &|bytes| progress.inc(bytes))?;
+        progress.finish_and_clear();
+
+        let report = audit.report();
+        let hops = audit.hops().take(self.max_hops).collect::<std::result::Result<Vec<_>, _>>()?;
+        let proofs = self.proofs.as_deref().map(|dir| write_proofs(&audit, dir)).transpose()?.unwrap_or_default();
+        let mut json = json::to_value(&report);
+        (json["shown_hops"], json["proofs"]) = (json::to_value(&hops), proofs.clone().into());
+        out.print(terminal::draw(&report, &hops, &proofs), &json)?;
+        Ok(if report.verified { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+impl VerifyProof {
+    pub fn run(self, out: Output) -> Result<()> {
+        let invalid = |cause| Failure::new("INVALID_PROOF", cause).context(files::name(&self.proof));
+        let shown = proof::verify(&files::read(&self.proof, proof::MAX_BYTES)?).map_err(invalid)?;
+        let mut block = Block::new(format_args!("The proof holds: {}", paint(RED, shown.code)));
+        block.row("meaning", shown.meaning).row("log", shown.log_id).rows("at entry", shown.entry);
+        block.row("log key", shown.log_key).rows("speaks for", &shown.identities);
+        out.print(block, &json::to_value(&shown))
+    }
+}
+
+/// A policy that cannot be used is bad usage: exit status 1 is a verdict on the bundles.
+pub fn read_policy(path: &Path) -> Result<Policy> {
+    let read = |path: &Path| files::read(path, POLICY_BYTES).map_err(|failure| failure.message);
+    let bytes = read(path).map_err(Failure::usage)?;
+    let policy = Policy::from_file(&bytes, |name| read(&path.with_file_name("").join(name)));
+    policy.map_err(|fault| Failure::usage(fault).context(files::name(path)))
+}
+
+/// Returns the files' paths.
+fn write_proofs(audit: &Audit<'_>, dir: &Path) -> Result<Vec<String>> {
+    fs::create_dir_all(dir).map_err(files::fault("make", dir))?;
+    let mut paths = Vec::new();
+    for proof in audit.proofs()? {
+        // Named for its content, so that another run replaces no proof and repeats none.
+        let digest = show::short(ca2ad_profile::crypto::Digest::of(&proof.bytes));
+        let path = dir.join(format!("{}-{digest}.json", proof.code.name().to_lowercase()));
+        if !fs::read(&path).is_ok_and(|found| found == proof.bytes) {
+            Destination::new(Some(&path), PUBLIC)?.write(&proof.bytes)?;
+        }
+        paths.push(path.to_string_lossy().into_owned());
+    }
+    Ok(paths)
+}
+
+impl BundleFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let metadata = fs::metadata(path).map_err(files::fault("read", path))?;
+        if !metadata.is_file() {
+            let message = format_args!("{} is not a regular file; save the bundle to one", files::name(path));
+            return Err(Failure::new("FILE_ERROR", message));
+        }
+        let file = File::open(path).map_err(files::fault("read", path))?;
+        Ok(Self { path: path.to_owned(), file, bytes: metadata.len() })
+    }
+
+    pub fn bundle(&self) -> Bundle<'_> {
+        Bundle { name: self.path.to_string_lossy().into_owned(), bytes: self }
+    }
+
+    pub fn damaged(&self) -> impl Fn(Damage) -> Failure {
+        |damage| Failure::from(damage).context(files::name(&self.path))
+    }
+}
+
+impl Bytes for BundleFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+}
+
+impl From<Damage> for Failure {
+    fn from(damage: Damage) -> Self {
+        Self::new("BUNDLE_DAMAGED", damage)
+    }
+}
