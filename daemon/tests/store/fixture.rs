@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use ca2ad::store::Anchor;
+use ca2ad::store::{Anchor, Held};
 use ca2ad_ledger::{checkpoint::Checkpoint, event::Event, receipt::Receipt};
 use ca2ad_profile::{crypto::SecretKey, extension::identity::LogId, json};
 
@@ -49,4 +49,31 @@ fn a_version_1_receipt_verifies() {
     let Event::Outcome(outcome) = ledger.open().get(13).unwrap().unwrap().entry.event else { panic!("not an outcome") };
     let receipt = Receipt::verify(&outcome.receipt.unwrap()).unwrap();
     assert!(matches!(&receipt.entry().event, Event::Admission(admission) if admission.hop.call_id == outcome.call_id));
+}
+
+#[test]
+fn a_version_1_stub_stands_in_for_its_segment() {
+    for remove in ["nothing", "snapshot"] {
+        let ledger = archived_version_1();
+        ledger.remove(remove);
+        let (store, recovered) = ledger.try_open().unwrap();
+        assert_eq!((recovered.authenticated, recovered.standing.revoked.len()), (true, 1));
+        let held = store.read(0..17).unwrap();
+        let whole = everything(&version_1().open());
+        assert!(held.iter().any(|held| matches!(held, Held::Archived { .. })));
+        for (held, stored) in held.into_iter().zip(whole) {
+            let archived = Held::Archived { index: stored.index, hash: stored.hash };
+            assert!(held == archived || held == Held::Whole(stored.into()));
+        }
+    }
+}
+
+/// The same ledger after its first two segments were archived.
+fn archived_version_1() -> Ledger {
+    let ledger = version_1();
+    for name in ["log", "snapshot"] {
+        ledger.remove(name);
+    }
+    copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/archived-v1"), ledger.dir.path());
+    ledger
 }

@@ -2,10 +2,12 @@
 
 use ca2ad_ledger::{
     checkpoint::{Checkpoint, CheckpointError},
+    commits::{Commit, Leaf},
     entry::{Entry, leaf_hash},
     event::{Event, Uninstall},
     receipt::{self, Endorsement, Receipt, ReceiptError},
     segment::{Body, Frame, Header, MacKey, SegmentError},
+    stub::Stub,
 };
 use ca2ad_profile::{
     crypto::{Digest, PublicKey, SecretKey, SigningKey},
@@ -164,5 +166,35 @@ proptest! {
         prop_assert_eq!(Frame::decode(LOG, &bytes[..at]), Err(SegmentError::Short));
         bytes[at] ^= 1 << bit;
         prop_assert_eq!(Frame::decode(LOG, &bytes), Err(SegmentError::Checksum));
+    }
+}
+
+fn stub_of(entries: &[(Vec<u8>, bool)]) -> Stub {
+    let leaf = |(entry, is_kept): &(Vec<u8>, bool)| Leaf {
+        hash: leaf_hash(entry),
+        offset: entry.len() as u64,
+        entry: is_kept.then(|| entry.clone()),
+    };
+    let commit = Commit { leaves: entries.iter().map(leaf).collect(), note: "note".into(), tag: None, offset: 0 };
+    Stub { segment: Header { log_id: LOG, first: 7 }, segment_bytes: 999, commit }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(128) })]
+
+    #[test]
+    fn a_stub_reads_back_and_no_changed_or_cut_one_passes_for_it(
+        entries in vec((vec(any::<u8>(), 0..20), any::<bool>()), 1..8),
+        at: prop::sample::Index,
+        flip in 1..=u8::MAX,
+    ) {
+        let stub = stub_of(&entries);
+        let mut bytes = stub.encode();
+        let read = Stub::decode(&bytes).unwrap();
+        prop_assert_eq!((&read.commit.leaves, read.segment, read.segment_bytes), (&stub.commit.leaves, stub.segment, 999));
+        let at = at.index(bytes.len());
+        prop_assert!(Stub::decode(&bytes[..at]).is_err());
+        bytes[at] ^= flip;
+        prop_assert_ne!(Stub::decode(&bytes), Ok(read));
     }
 }

@@ -14,7 +14,7 @@ use ca2ad_profile::crypto::random;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Client, Exit, Process, Rpc, Signal, ca2ad, wait_for};
+use crate::{Client, Exit, Process, Rpc, Signal, ca2actl, ca2ad, wait_for};
 
 /// Every verb that a grant can give for an agent.
 pub const AGENT_VERBS: [&str; 11] =
@@ -120,6 +120,20 @@ impl Node {
         let mut command = Command::new(self.program.clone().unwrap_or_else(ca2ad));
         command.arg("--config").arg(self.config_file()).env_remove("CA2AD_LOG").envs(&self.env);
         command
+    }
+
+    /// `ca2actl --json` on this node's socket and in its folder. `line` is split at single spaces.
+    pub fn ctl(&self, line: &str) -> Command {
+        let mut command = Command::new(ca2actl());
+        command.args(line.split(' ')).arg("--json").current_dir(&self.dir).env("CA2AD_SOCKET", self.socket());
+        command
+    }
+
+    /// What a line that must succeed prints.
+    pub async fn ctl_ok(&self, line: &str) -> Value {
+        let exit = Process::run(&mut self.ctl(line)).await;
+        assert_eq!(exit.code, Some(0), "{line}: {exit:?}");
+        serde_json::from_str(&exit.stdout).expect("the result is JSON")
     }
 
     /// SIGTERM, which must end in exit status 0.

@@ -33,7 +33,7 @@ async fn try_everything(agent: &Client) -> BTreeMap<&'static str, (&'static [&'s
     attempt!(["read", "read-ledger"]; get_entry list_entries follow_entries prove_inclusion prove_consistency);
     attempt!(["read-ledger"]; export);
     attempt!(["collateral", "admin"]; get_evidence add_collateral);
-    attempt!(["admin"]; reload rekey reset_clock);
+    attempt!(["admin"]; reload rekey reset_clock seal_segment archive_segment);
     attempt!(["admin"]; rotate_identity, RotateIdentityRequest { agent: "other".into() });
     tried
 }

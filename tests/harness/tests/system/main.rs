@@ -1,4 +1,4 @@
-//! What needs root: other uids, a disk that fills, and a daemon with a false clock. `tests/system` runs
+//! What needs root: other uids, a disk that fills or loses power, and a daemon with a false clock. `tests/system` runs
 //! these one at a time, since they change the uid of the whole process.
 
 mod clock;
@@ -6,6 +6,7 @@ mod full_disk;
 #[allow(dead_code, reason = "shared with the daemon's other tests")]
 #[path = "../daemon/holder.rs"]
 mod holder;
+mod power_cut;
 #[allow(dead_code, reason = "shared with the daemon's other tests")]
 #[path = "../daemon/support.rs"]
 mod support;

@@ -4,7 +4,7 @@ use std::{
     fs,
     io::ErrorKind,
     os::unix::{
-        fs::{PermissionsExt, chown},
+        fs::{MetadataExt, PermissionsExt, chown},
         process::CommandExt,
     },
     process::Command,
@@ -178,4 +178,17 @@ async fn an_agent_cannot_read_the_state_folder_and_nobody_but_root_the_daemons_m
     };
     assert!(can_read_memory(&Process::spawn(Command::new("sleep").arg("600").uid(DAEMON).gid(DAEMON))).await);
     assert!(!can_read_memory(&machine.daemon).await);
+}
+
+#[tokio::test]
+async fn root_restores_a_backup_for_the_owner_of_the_folder() {
+    const OWNER: u32 = 61_234;
+    let node = Node::serving(json!({"one": {}})).await;
+    let folder = node.path("restored");
+    fs::create_dir(&folder).unwrap();
+    chown(&folder, Some(OWNER), Some(OWNER)).unwrap();
+    node.ctl_ok("ledger backup --state-dir state --to backup").await;
+    assert_eq!(node.ctl_ok("ledger restore --from backup --state-dir restored").await["uid"], OWNER);
+    let paths = [files_under(&folder), vec![folder.join("log")]].concat();
+    assert_eq!(paths.iter().map(|path| path.metadata().unwrap().uid()).collect::<Vec<_>>(), [OWNER; 3]);
 }
