@@ -3,6 +3,7 @@
 mod admin;
 mod appraise;
 mod audit;
+mod call;
 mod card;
 mod chains;
 mod collateral;
@@ -20,6 +21,7 @@ mod revocations;
 mod root;
 mod show;
 mod status;
+mod tls;
 mod values;
 mod verify;
 
@@ -62,6 +64,7 @@ enum Verb {
     /// Make a root key, and issue and revoke with it, offline
     #[command(subcommand)]
     Root(root::Verb),
+    Call(Box<call::Call>),
     Install(chains::Install),
     Uninstall(chains::Uninstall),
     /// List the agent's installed chains
@@ -119,6 +122,7 @@ async fn main() -> ExitCode {
         Verb::Identity => status::identity(daemon, out).await,
         Verb::Card(args) => args.run(daemon, out).await,
         Verb::Root(verb) => verb.run(out),
+        Verb::Call(args) => args.run(daemon, out).await,
         Verb::Install(args) => args.run(daemon, out).await,
         Verb::Uninstall(args) => args.run(daemon, out).await,
         Verb::Chains => chains::list(daemon, out).await,

@@ -3,28 +3,26 @@
 use std::{
     io::ErrorKind,
     path::Path,
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use ca2ad_profile::{crypto::random, text::without_bom};
+use ca2ad_profile::crypto::random;
 use ureq::{
     Agent,
     http::{HeaderMap, StatusCode},
-    tls::{PemItem, RootCerts, TlsConfig, parse_pem},
+    tls::TlsConfig,
 };
 
 use crate::{
     failure::{Failure, Result},
-    files, output,
+    output,
     show::{self, clean},
-    values,
+    tls, values,
 };
 
 /// Twice what the largest CRL takes as hex.
 const BODY_BYTES: u64 = 1 << 20;
-const CA_FILE_BYTES: usize = 4 << 20;
 const REQUEST_TIME: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -47,12 +45,8 @@ struct Setback {
 }
 
 impl Http {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and collateral is public and signed")]
     pub fn new(ca_file: Option<&Path>, patience: Duration) -> Result<Self> {
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .root_certs(ca_file.map_or(Ok(RootCerts::WebPki), read_roots)?);
-        Ok(Self { tls: tls.build(), deadline: Instant::now() + patience })
+        Ok(Self { tls: tls::config(ca_file, None)?, deadline: Instant::now() + patience })
     }
 
     pub fn get(&self, url: &str) -> Result<Reply> {
@@ -134,15 +128,4 @@ fn retry_after(text: &str) -> Option<Duration> {
         _ => return None,
     };
     Some(Duration::from_secs(seconds))
-}
-
-fn read_roots(path: &Path) -> Result<RootCerts> {
-    let unusable = || Failure::new("FILE_ERROR", format_args!("{} is not certificates in PEM", files::name(path)));
-    let mut roots = Vec::new();
-    for item in parse_pem(without_bom(&files::read(path, CA_FILE_BYTES)?)) {
-        if let PemItem::Certificate(certificate) = item.map_err(|_| unusable())? {
-            roots.push(certificate);
-        }
-    }
-    if roots.is_empty() { Err(unusable()) } else { Ok(roots.into()) }
 }
