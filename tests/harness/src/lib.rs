@@ -3,6 +3,7 @@
 //! A [`Node`] is one daemon in a temporary folder and a [`Client`] makes its RPCs. A [`Pair`] is two
 //! nodes that are ready to call, and [`call`] carries a whole call between any two agents.
 
+mod auditor;
 mod binaries;
 mod calls;
 mod cards;
@@ -11,10 +12,12 @@ mod mimic;
 mod node;
 mod process;
 mod root;
+mod scribe;
 mod simulator;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+pub use auditor::{Audited, Auditor};
 pub use binaries::{ca2a_gateway, ca2actl, ca2ad, ca2ad_sim};
 pub use calls::{Exchange, Pair, call, facts, task};
 pub use cards::{sample_card, signed_card};
@@ -24,6 +27,7 @@ pub use node::{AGENT_VERBS, Node, temp_dir, uid, write_state_key};
 pub use process::{Exit, Process};
 pub use root::{Root, strings, terms};
 pub use rustix::process::Signal;
+pub use scribe::{Ask, Decided, Scribe, Sent};
 pub use simulator::{Simulator, SimulatorCounts};
 
 /// How long anything may take. Only a failing test waits this long.

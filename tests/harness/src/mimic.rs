@@ -134,7 +134,7 @@ impl Firmware {
         all.to_bytes()
     }
 
-    fn sign(&self, report_data: [u8; 64]) -> Vec<u8> {
+    pub fn sign(&self, report_data: [u8; 64]) -> Vec<u8> {
         match self.clone() {
             Self::Snp(mut guest) => {
                 guest.report.report_data = report_data;
