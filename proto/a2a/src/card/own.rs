@@ -30,6 +30,7 @@ impl Template {
         if !legacy::items(card.get("supportedInterfaces")).any(is_served) {
             return Err(malformed("the card needs an interface with a url and the protocolVersion 1.0 or 0.3"));
         }
+        legacy::items(card.get("supportedInterfaces")).try_for_each(check_binding)?;
         let is_foreign = |entry: &&Value| entry["uri"] != message::URI && entry["uri"] != extension::URI;
         card["capabilities"]["extensions"] = extensions(&card).iter().filter(is_foreign).cloned().collect();
         let (template, mut seen) = (Self(card), BTreeSet::new());
@@ -64,5 +65,15 @@ impl Template {
         };
         card["signatures"] = Form::payloads(&card).into_iter().map(sign).collect();
         json::to_bytes(&card)
+    }
+}
+
+/// Any name is legal, but no client would use an interface whose standard binding is misspelt.
+fn check_binding(interface: &Value) -> Result<()> {
+    let name = interface["protocolBinding"].as_str().unwrap_or_default();
+    let letters = |name: &str| name.to_ascii_uppercase().replace(|c: char| !c.is_alphanumeric(), "");
+    match ["JSONRPC", "HTTP+JSON", "GRPC"].into_iter().find(|known| *known != name && letters(known) == letters(name)) {
+        Some(known) => Err(malformed(format_args!("the binding {} must be written {known}", quoted(name)))),
+        None => Ok(()),
     }
 }
