@@ -172,7 +172,8 @@ fn split_query(head: &Parts, headers: &mut HeaderMap) -> Result<(Value, Vec<Stri
 
 fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Value, Error> {
     if !matches!(&*headers::media_type(headers), "application/json" | "application/a2a+json") {
-        return Err(Kind::ContentTypeNotSupported.error("the body must be application/json or application/a2a+json"));
+        let error = Kind::ContentTypeNotSupported.error("the body must be application/json or application/a2a+json");
+        return Err(error.with_status(415));
     }
     json::parse(body, limits::MESSAGE_BYTES).map_err(|cause| Kind::Parse.error(cause))
 }

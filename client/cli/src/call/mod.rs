@@ -8,11 +8,7 @@ mod wire;
 
 use std::{path::PathBuf, time::Duration};
 
-use ca2ad_a2a::{
-    Version,
-    routes::{CARD_PATH, Dialect},
-    sealed,
-};
+use ca2ad_a2a::{Version, routes::Dialect, sealed};
 use ca2ad_client::{Accepted, Agent, Binding, Outcome, Peer, Task, TraceFacts};
 use ca2ad_profile::{json, limits, text::quoted};
 use clap::Args;
@@ -28,7 +24,7 @@ use self::{
 use crate::{
     daemon::Daemon,
     failure::{Failure, Result},
-    output::{self, Output},
+    output::Output,
     show::{self, clean},
     tls, values,
 };
@@ -102,39 +98,25 @@ impl Call {
     async fn appraise(&self, agent: &Agent, http: &Http, report: &mut Report) -> Result<(Peer, Option<Value>)> {
         let name = self.peer_name(agent).await?;
         let card_url = self.url.card();
-        let served = http.get_if_served(&card_url)?;
-        let (handshake, card, doubt) = match served {
-            None => {
-                report.step("card", format_args!("none at {CARD_PATH}, so the reference's endpoint will be used"));
-                (agent.start_handshake(&name).await?, None, None)
+        let has_card_keys = agent.peer_named(&name).await?.is_some_and(|peer| peer.has_card_keys);
+        let (handshake, card) = match http.get_if_served(&card_url)? {
+            Some(served) if has_card_keys => {
+                let signed = agent.verify_card(&name, &*served).await?.payload;
+                (agent.start_handshake_with_card(&name, served).await?, Some(signed))
             }
-            Some(served) => match agent.verify_card(&name, &*served).await {
-                Ok(verified) => (agent.start_handshake_with_card(&name, served).await?, Some(verified.payload), None),
-                Err(error) if error.code() == "INVALID_CARD" => {
-                    (agent.start_handshake(&name).await?, Some(served), Some(error))
-                }
-                Err(error) => return Err(error.into()),
-            },
+            served => (agent.start_handshake(&name).await?, served),
         };
         let card = card.map(|card| json::parse(&card, limits::MESSAGE_BYTES)).transpose();
         let card = card.map_err(|cause| Failure::new("INVALID_CARD", cause).context(quoted(&card_url)))?;
-        if let Some(card) = &card {
-            report.card(card, doubt.is_none());
+        match &card {
+            Some(card) => report.card(card, has_card_keys),
+            None => report.step("card", "none is served, so the reference's endpoint will be used"),
         }
 
         let offer = http.offer(&self.url.origin, &handshake.nonce)?;
         report.step("handshake", format_args!("sent a fresh nonce, and got an offer of {} bytes", offer.len()));
         let peer = handshake.appraise(offer).await?;
         report.appraised(&name, &peer);
-        match doubt {
-            Some(error) if is_pinned(&peer) && card.iter().any(|card| card["signatures"][0].is_object()) => {
-                return Err(error.into());
-            }
-            Some(error) => {
-                output::warn(format_args!("the card only says where to send: {}", clean(&error.to_string())))
-            }
-            None => {}
-        }
         Ok((peer, card))
     }
 
@@ -170,10 +152,6 @@ impl Call {
             task.payload(sealed::wrap(inner)).message(outer(*dialect, tenant.as_deref(), self.request.streams()));
         Ok(if self.request.streams() { task.streamed() } else { task })
     }
-}
-
-fn is_pinned(peer: &Peer) -> bool {
-    peer.identity.as_ref().is_some_and(|identity| identity.pinned)
 }
 
 fn outer(dialect: Dialect, tenant: Option<&str>, streams: bool) -> Vec<u8> {

@@ -32,7 +32,11 @@ impl Report {
     }
 
     pub fn card(&mut self, card: &Value, is_verified: bool) {
-        let standing = if is_verified { "signed by the peer's pinned key" } else { "not verified" };
+        let standing = if is_verified {
+            "signed by the peer's pinned key"
+        } else {
+            "not verified, since the config pins no key for it"
+        };
         self.step("card", format_args!("{}, {standing}", quoted(card["name"].as_str().unwrap_or_default())));
         self.json["card"] = json!({"name": card["name"], "verified": is_verified});
     }

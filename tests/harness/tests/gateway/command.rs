@@ -131,12 +131,13 @@ async fn a_changed_card_and_a_cut_reordered_or_repeated_stream_are_errors() {
     }
     type Edit = fn(String) -> String;
     let world = World::start().await;
-    let edits: [(Edit, Value); 5] = [
+    let edits: [(Edit, Value); 6] = [
         (|response| rearranged(response, &[0, 1, 2, 3, 4]), Value::Null),
         (|response| rearranged(response, &[0, 1, 2, 3]), json!("REPLY_TRUNCATED")),
         (|response| rearranged(response, &[0, 1, 3, 2, 4]), json!("SEALED_CHANNEL_ERROR")),
         (|response| rearranged(response, &[0, 1, 1, 2, 3, 4]), json!("SEALED_CHANNEL_ERROR")),
         (|response| response.replace("Knows the tides", "Knows the times"), json!("INVALID_CARD")),
+        (|response| response.replace("signatures", "signatured"), json!("INVALID_CARD")),
     ];
     for (edit, code) in edits {
         let exit = run(&world, &meddler(&world, edit).await, "--capability search --stream a --json").await;

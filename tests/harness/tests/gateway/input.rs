@@ -82,7 +82,7 @@ async fn a_malformed_or_ambiguous_request_gets_its_code() {
     }
     assert_eq!(world.plain(&rpc("DropTasks", json!({}))).await["id"], 7);
     let as_text = world.http("POST /", &[("Content-Type", "text/plain"), V1], send("a", json!({}))).await;
-    assert_eq!(code(&as_text.json()), -32005);
+    assert_eq!((as_text.status, code(&as_text.json())), (415, -32005));
     assert_eq!(world.http("GET /rest/tasks?contextId=a&context_id=b", &[V1], "").await.reason(), "INVALID_PARAMS");
     assert!(world.agent.take_seen().is_empty());
 }
