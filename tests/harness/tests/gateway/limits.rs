@@ -104,9 +104,10 @@ async fn a_silent_or_absent_agent_is_an_error() {
 #[tokio::test]
 async fn an_oversized_or_cut_event_ends_the_stream_with_an_error() {
     let world = World::start().await;
-    for text in ["huge event", "cut"] {
+    for (text, cause) in [("huge event", "an event is over the limit"), ("cut", "ends inside an event")] {
         let events = world.http("POST /", &[JSON, V1], stream(text)).await.items();
         assert_eq!((events.len(), code(&events[1])), (2, -32006));
+        assert_has(&events[1].to_string(), cause);
     }
 }
 
