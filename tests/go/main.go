@@ -1,4 +1,4 @@
-// Checks claims about a ca2ad ledger with Go's RFC 6962 and signed-note packages, following docs/ledger.md alone.
+// Checks claims about a ca2ad ledger with Go's RFC 6962 and signed-note packages, following the docs alone.
 //
 // The file that is its argument holds one JSON claim a line. It answers each with "ok" or "refused: CAUSE".
 package main
@@ -31,6 +31,7 @@ type claim struct {
 		Proof    []digest
 	}
 	Receipt *receipt
+	Bundle  string
 }
 
 // A checkpoint is a signed note, with the boot entry that names its key.
@@ -93,6 +94,8 @@ func (c claim) check() error {
 		return tlog.CheckTree(hashes(c.Consistency.Proof), newer.N, newer.Hash, older.N, older.Hash)
 	case c.Receipt != nil:
 		return c.Receipt.check()
+	case c.Bundle != "":
+		return checkBundle(c.Bundle)
 	}
 	return errors.New("no claim")
 }

@@ -106,3 +106,39 @@ async fn go_accepts_what_a_daemon_proves_across_a_restart_and_an_archive_and_ref
         assert!(verdict.starts_with("refused: "), "{lie}");
     }
 }
+
+#[tokio::test]
+async fn go_recomputes_the_root_of_whole_and_partial_bundles() {
+    let mut pair = Pair::start().await;
+    let mut ids = Vec::new();
+    for step in 0..20 {
+        match step {
+            5 => drop(pair.callee.ctl_ok("ledger archive --state-dir state --to archive --seal").await),
+            10 => pair.callee.restart().await,
+            _ => ids.push(call(&pair.planner, &pair.researcher, search(), None).await.prepared.call_id),
+        }
+    }
+    let task = format!("--task {}", ids[7]);
+    let (mut bundles, mut lies) = (Vec::new(), Vec::new());
+    for (flags, is_whole) in
+        [("--archive archive", true), ("--archive archive --state-dir state", true), (&task, false)]
+    {
+        let name = format!("{}.bundle", bundles.len());
+        pair.callee.ctl_ok(&format!("export --out {name} {flags}")).await;
+        let text = fs::read_to_string(pair.callee.path(&name)).unwrap();
+        assert_eq!(text.lines().all(|line| !line[8..].starts_with(" gap ")), is_whole, "{flags}");
+        let bundle = json!({"bundle": text});
+        // Each entry and gap in turn is changed, and then dropped.
+        let mut end = 0;
+        for line in text.split_inclusive('\n') {
+            end += line.len();
+            if line[8..].starts_with(" entry ") || line[8..].starts_with(" gap ") {
+                lies.extend(altered(&bundle, "/bundle", text.len() - end + 10));
+                lies.push(json!({"bundle": text.replace(line, "")}));
+            }
+        }
+        bundles.push(bundle);
+    }
+    assert_eq!(judge(&bundles).await, ["ok"; 3]);
+    assert!(lies.len() > 100 && judge(&lies).await.iter().all(|verdict| verdict.starts_with("refused: ")));
+}

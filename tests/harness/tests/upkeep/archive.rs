@@ -196,6 +196,13 @@ async fn no_segment_is_deleted_without_a_true_copy_or_under_a_reader() {
     forge(&path);
     assert_eq!(reduce(0, &fs::read(&path).unwrap()).await, "LEDGER_DAMAGED");
     assert!(path.exists() && !node.path(STUB).exists());
+
+    // Nor may a forged segment that is put back replace a good stub.
+    let forged = fs::read(&path).unwrap();
+    fs::write(&path, &whole).unwrap();
+    node.ctl_ok("ledger archive --state-dir state --to another").await;
+    fs::write(&path, &forged).unwrap();
+    assert_eq!(reduce(0, &forged).await, "LEDGER_DAMAGED");
 }
 
 #[tokio::test]
