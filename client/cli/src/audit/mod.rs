@@ -1,5 +1,6 @@
 //! `audit` and `verify-proof`, which need no daemon and no network.
 
+mod html;
 mod terminal;
 
 use std::{
@@ -35,6 +36,9 @@ pub struct AuditArgs {
     /// The roots, identities and evidence that you trust, and the gaps that you allow
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
+    /// Write the report as one offline page too. It replaces no file but an earlier report
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Write a proof that verifies alone for each ledger that contradicts what it signed
     #[arg(long, value_name = "DIR")]
     proofs: Option<PathBuf>,
@@ -60,6 +64,7 @@ pub struct BundleFile {
 impl AuditArgs {
     pub fn run(self, out: Output) -> Result<ExitCode> {
         let policy = read_policy(&self.policy)?;
+        let page = self.html.as_deref().map(html::Target::new).transpose()?;
         let files = self.bundles.iter().map(|path| BundleFile::open(path)).collect::<Result<Vec<_>>>()?;
         let bundles: Vec<_> = files.iter().map(BundleFile::bundle).collect();
         let progress = output::progress("Auditing", "{bytes}/{total_bytes}", files.iter().map(|file| file.bytes).sum());
@@ -69,6 +74,7 @@ impl AuditArgs {
         let report = audit.report();
         let hops = audit.hops().take(self.max_hops).collect::<std::result::Result<Vec<_>, _>>()?;
         let proofs = self.proofs.as_deref().map(|dir| write_proofs(&audit, dir)).transpose()?.unwrap_or_default();
+        page.map(|page| page.write(&audit, &report)).transpose()?;
         let mut json = json::to_value(&report);
         (json["shown_hops"], json["proofs"]) = (json::to_value(&hops), proofs.clone().into());
         out.print(terminal::draw(&report, &hops, &proofs), &json)?;

@@ -33,12 +33,16 @@ pub fn draw(report: &Report, hops: &[Hop], proofs: &[String]) -> String {
     sections.join("\n\n")
 }
 
-fn verdict(report: &Report) -> String {
-    let (style, word) = match (report.verified, report.complete) {
+pub fn verdict_words(report: &Report) -> (Style, &'static str) {
+    match (report.verified, report.complete) {
         (false, _) => (RED, "Not verified"),
         (true, false) => (YELLOW.bold(), "Verified, with gaps that the policy allows"),
         (true, true) => (GREEN.bold(), "Verified"),
-    };
+    }
+}
+
+fn verdict(report: &Report) -> String {
+    let (style, word) = verdict_words(report);
     let (tasks, hops, refusals) =
         (count(report.tasks, "task"), count(report.hops, "hop"), count(report.refusals, "refusal"));
     format!("{}: {tasks}, {hops}, {refusals}; {} assurance", paint(style, word), report.assurance)
