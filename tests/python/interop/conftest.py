@@ -2,13 +2,18 @@ import json
 import secrets
 import tempfile
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from ca2ad.a2a import behind_gateway
+from peers.agents import Scripted, ordinary_app
 from peers.daemon import Daemon
+from peers.fleet import Fleet
 from peers.reference import Key, Reference
-from peers.shim import Callee, serving
+from peers.servers import Proxy, asgi, gateway, serving
+from peers.tools import audit
 
 
 def pytest_sessionfinish(session):
@@ -18,11 +23,26 @@ def pytest_sessionfinish(session):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
+@dataclass
+class Callee:
+    """A daemon whose gateway stands before the shared agent."""
+
+    daemon: Daemon
+    url: str
+    agent: Scripted
+
+    @property
+    def turns(self):
+        """What the agent was given for this daemon's admissions."""
+        calls = {entry["call_id"] for entry in self.daemon.entries("admission")}
+        return [turn for turn in self.agent.turns if turn.caller.call_id in calls]
+
+
 class World:
     """One test's root key, files and servers."""
 
-    def __init__(self, stack):
-        self.stack = stack
+    def __init__(self, stack, backend):
+        self.stack, self.backend = stack, backend
         self.root = Key()
         # pytest's own folders can be too long for a socket's path.
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -33,9 +53,15 @@ class World:
         return daemon
 
     def callee(self, name, **settings):
-        callee = Callee(self.daemon(name, **settings))
-        self.stack.enter_context(serving(callee))
-        return callee
+        daemon, (agent, url) = self.daemon(name, **settings), self.backend
+        return Callee(
+            daemon, self.stack.enter_context(gateway(daemon, url, {"capabilities": settings["allow"]})), agent
+        )
+
+    def proxy(self, upstream=""):
+        proxy = Proxy(upstream)
+        self.stack.enter_context(serving(proxy))
+        return proxy
 
     def reference(self, allow, **settings):
         reference = Reference(allow, **{"trusted_root_issuers": [self.root.public], **settings})
@@ -56,18 +82,43 @@ class World:
 
 
 @contextmanager
-def new_world():
+def new_world(backend):
     with ExitStack() as stack:
-        yield World(stack)
+        yield World(stack, backend)
+
+
+@pytest.fixture(scope="session")
+def backend():
+    agent = Scripted()
+    with asgi(ordinary_app(behind_gateway(agent))) as url:
+        yield agent, url
 
 
 @pytest.fixture
-def world():
-    with new_world() as world:
+def world(backend):
+    with new_world(backend) as world:
         yield world
 
 
 @pytest.fixture(scope="module")
-def shared_world():
-    with new_world() as world:
+def shared_world(backend):
+    with new_world(backend) as world:
         yield world
+
+
+@pytest.fixture(scope="session")
+def shared_fleet(backend):
+    """Whatever the tests have done to it, its ledgers must pass the audit at the end."""
+    with new_world(backend) as world:
+        fleet = Fleet(world.stack, world.folder, world.root)
+        yield fleet
+        audit(world.folder, world.root.public, fleet.daemons.values())
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    for site in shared_fleet.sites.values():
+        site.proxy.exchanges.clear()
+        site.agent.turns.clear()
+        site.proxy.tamper = site.agent.work = None
+    return shared_fleet

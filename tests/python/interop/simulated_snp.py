@@ -11,12 +11,11 @@ from ca2a_runtime.errors import AttestationFailed, CA2AError
 from ca2a_runtime.tee import sev_snp, tsm
 from ca2a_runtime.transport.client import send_task
 from ca2a_verify.sev_snp import sev_snp_verifier
-from ca2ad.v1.types_pb2 import ASSURANCE_SIMULATED
 from cryptography import x509
 
-from peers.daemon import PATIENCE_SECONDS, DaemonError
-from peers.reference import Key, dump_chain
-from peers.shim import appraise, send
+from ca2ad import errors
+from peers.daemon import PATIENCE_SECONDS
+from peers.reference import Endpoint, Key, dump_chain
 
 SECRET = b"the launch is on a Thursday"
 MEASUREMENT = hashlib.sha384(b"ca2ad-sim").digest()
@@ -89,8 +88,7 @@ def test_the_references_verifier_accepts_our_offer(world, guest):
     with pytest.raises(AttestationFailed, match="measurement"):
         call(world, ours, verifier=guest.verifier(OTHER_MEASUREMENT), require_hardware=True)
     call(world, ours, verifier=guest.verifier(), require_hardware=True, require_authenticated_response=True)
-    [exchange] = ours.exchanges
-    assert exchange.response.admitted.payload == SECRET
+    assert [turn.content for turn in ours.turns] == [SECRET]
 
 
 def test_we_appraise_the_reference_as_a_caller(world, guest):
@@ -99,13 +97,11 @@ def test_we_appraise_the_reference_as_a_caller(world, guest):
     )
     guest.supply(ours.daemon)
     call(world, ours, caller_provider=sev_snp.SevSnpProvider())
-    admitted = ours.exchanges[-1].response.admitted
-    assert (admitted.payload, admitted.caller_assurance) == (SECRET, ASSURANCE_SIMULATED)
+    assert [(turn.content, turn.caller.assurance) for turn in ours.turns] == [(SECRET, "simulated")]
 
     ours.daemon.configure(caller_evidence_policy=guest.policy(OTHER_MEASUREMENT))
-    with pytest.raises(CA2AError):
+    with pytest.raises(CA2AError, match="the measurement check failed"):
         call(world, ours, caller_provider=sev_snp.SevSnpProvider())
-    assert "the measurement check failed" in ours.exchanges[-1].response.refused.message
 
 
 def test_we_and_the_references_callee_attest_each_other(world, guest):
@@ -116,13 +112,13 @@ def test_we_and_the_references_callee_attest_each_other(world, guest):
         caller_verifier=guest.verifier(),
     )
     caller = start_caller(world, guest)
-    with pytest.raises(DaemonError, match="the collateral_missing check failed"):
-        appraise(caller, "reference", theirs.url)
+    with pytest.raises(errors.AttestationFailed, match="the collateral_missing check failed"):
+        Endpoint(theirs.url).appraise(caller, "reference")
     guest.supply(caller)
+    endpoint = Endpoint(theirs.url, authenticated=True)
     for _ in range(2):
-        sent = send(caller, "reference", theirs.url, capability="read", payload=SECRET, authenticated=True)
-        assert sent.finish().WhichOneof("outcome") == "accepted"
-        assert b"urn:ca2ad:a2a" not in sent.prepared.message
+        accepted = caller.agent.call("reference", endpoint.task("read", payload=SECRET), endpoint)
+        assert b"urn:ca2ad:a2a" not in accepted.call.message
     assert [result.payload for result in theirs.results] == [SECRET, SECRET]
     assert [entry["assurance"] for entry in caller.entries("appraisal")] == ["simulated", "simulated"]
 
@@ -131,5 +127,5 @@ def test_we_refuse_the_references_callee_on_another_image(world, guest):
     theirs = world.reference(["read"], provider=sev_snp.SevSnpProvider())
     caller = start_caller(world, guest, OTHER_MEASUREMENT)
     guest.supply(caller)
-    with pytest.raises(DaemonError, match="the measurement check failed"):
-        appraise(caller, "reference", theirs.url)
+    with pytest.raises(errors.AttestationFailed, match="the measurement check failed"):
+        Endpoint(theirs.url).appraise(caller, "reference")

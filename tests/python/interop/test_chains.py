@@ -8,9 +8,9 @@ from ca2a_runtime.delegation import RevocationSnapshot, RevocationStatement, cre
 from ca2a_runtime.errors import CA2AError
 from ca2a_runtime.transport.client import send_task
 
+from ca2ad import errors
 from peers.daemon import DaemonError
-from peers.reference import Key, dump_chain, load_chain
-from peers.shim import send
+from peers.reference import Key, call, dump_chain, load_chain
 from peers.tools import run, verify
 
 # The last two sort one way by code point and the other way by UTF-16 unit.
@@ -142,9 +142,9 @@ def test_the_references_snapshot_meets_our_staleness_limit(world):
 def test_our_caller_stops_using_a_chain_that_the_reference_revoked(world):
     theirs, caller = world.reference(SCOPE), world.daemon("caller", peers={"reference": {"assurance": "software"}})
     chain = world.chain(caller.identity, SCOPE)
-    call = {"capability": "read", "authority": {"chain": dump_chain(chain)}}
-    assert send(caller, "reference", theirs.url, **call).status == 200
+    task = {"capability": "read", "under": dump_chain(chain)}
+    call(caller, "reference", theirs.url, **task)
 
     caller.call("ImportRevocations", revocations=json.dumps(revoke(chain[1], world.root.private).to_dict()).encode())
-    with pytest.raises(DaemonError, match=r"^CREDENTIAL_REVOKED:"):
-        send(caller, "reference", theirs.url, **call)
+    with pytest.raises(errors.CredentialRevoked):
+        call(caller, "reference", theirs.url, **task)

@@ -1,8 +1,10 @@
 """What live calls leave in the ledgers, read by the reference's and TRACE's verifiers."""
 
+import asyncio
 import copy
 import json
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import agentrust_trace
@@ -12,20 +14,19 @@ from ca2a_runtime.transport.client import send_task
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from peers.reference import Key, dump_chain, load_chain
-from peers.shim import FACTS, send
+from ca2ad import PeerRefused, TraceReference
+from peers.reference import FACTS, Key, call, dump_chain, load_chain
 from peers.tools import run, verify
 
 SCOPE = ["archive", "query", "research"]
 DELEGATION = {"to": ["*"], "scope": SCOPE, "max_lifetime": "1h"}
-FULL_FACTS = FACTS | {
-    "model_version": "2026-01 \U0001f600",
-    "transcript_hash": "sha384:" + "5a" * 48,
-    "tool_call_count": 3,
-    "references": [
-        {"rel": "authorized-intent", "id": "order-7", "resolver": "https://example.com", "digest": "sha256:" + "a" * 64}
-    ],
-}
+FULL_FACTS = replace(
+    FACTS,
+    model_version="2026-01 \U0001f600",
+    transcript_hash="sha384:" + "5a" * 48,
+    tool_call_count=3,
+    references=[TraceReference("authorized-intent", "order-7", "https://example.com", "sha256:" + "a" * 64)],
+)
 
 
 @dataclass
@@ -44,6 +45,21 @@ def chain_of(daemon, entry):
     return document["content"]
 
 
+@contextmanager
+def working(agent, work):
+    """Has the agent run `work` in each turn, while the turn's admission lasts."""
+
+    async def in_thread(turn):
+        await asyncio.to_thread(work, turn)
+        return "done"
+
+    agent.work = in_thread
+    try:
+        yield
+    finally:
+        agent.work = None
+
+
 @pytest.fixture(scope="module")
 def ledgers(shared_world):
     """planner → researcher → database → archive, each on its own daemon, with less scope at each hop."""
@@ -55,26 +71,29 @@ def ledgers(shared_world):
         caller.daemon.configure(peers={"next": peer})
     planner.call("InstallChain", chain=dump_chain(shared_world.root.delegate([], planner.identity, SCOPE)))
 
-    calls = [
-        {"capability": "research", "onward": {"scope": ["archive", "query"]}},
-        {"capability": "query", "onward": {"scope": ["archive"]}, "trace": FULL_FACTS, "authenticated": True},
+    tasks = [
+        {"capability": "research", "onward": ["archive", "query"]},
+        {"capability": "query", "onward": ["archive"], "facts": FULL_FACTS, "authenticated": True},
         {"capability": "archive"},
     ]
-    admissions = [""]
-    for (caller, callee), call in zip(pairwise(nodes), calls, strict=True):
-        payload = f"for the {callee.daemon.name}".encode()
-        finished = send(caller.daemon, "next", callee.url, admission=admissions[-1], payload=payload, **call).finish()
-        assert finished.HasField("accepted"), finished
-        assert finished.receipt
-        admitted = callee.exchanges[-1].response.admitted
-        assert admitted.payload == payload
-        admissions.append(admitted.admission)
-        for daemon, facts in [(caller.daemon, FACTS), (callee.daemon, FULL_FACTS)]:
-            daemon.call("AppendTrace", call_id=admitted.call_id, trace=facts)
 
-    archive.configure(allow=["query"])
-    refused = send(database, "next", nodes[-1].url, admission=admissions[2], capability="archive").finish().refused
-    assert refused.code == "SCOPE_NOT_PERMITTED"
+    def make_hop(number):
+        caller, callee, task = nodes[number].daemon, nodes[number + 1], tasks[number]
+        accepted = call(caller, "next", callee.url, payload=str(number + 1).encode(), **task)
+        assert accepted.receipt and b"done" in accepted.reply
+        for daemon, facts in [(caller, FACTS), (callee.daemon, FULL_FACTS)]:
+            daemon.agent.append_trace(accepted.call.call_id, facts)
+
+    def pass_on(turn):
+        if (number := int(turn.content)) < len(tasks):
+            make_hop(number)
+        if number == 2:
+            archive.configure(allow=["query"])
+            with pytest.raises(PeerRefused, match="SCOPE_NOT_PERMITTED"):
+                make_hop(number)
+
+    with working(nodes[0].agent, pass_on):
+        make_hop(0)
 
     # From here on, only what a new run reads from the disk counts.
     signed = {}
@@ -85,9 +104,9 @@ def ledgers(shared_world):
             signed[f"appended {number} of {daemon.name}"] = entry["record"], daemon.identity
     hops = [daemon.entries("admission")[0] for daemon in (researcher, database, archive)]
     for caller, hop in zip((planner, researcher, database), hops, strict=True):
-        [call] = caller.entries("call", call_id=hop["call_id"])
+        [made] = caller.entries("call", call_id=hop["call_id"])
         [outcome] = caller.entries("outcome", call_id=hop["call_id"])
-        assert (call["trace"], outcome["link"]) == (hop["trace"], hop["link"])
+        assert (made["trace"], outcome["link"]) == (hop["trace"], hop["link"])
         signed[f"hop of {caller.name}"] = hop["trace"]["record"], caller.identity
     assert len(signed) == 9
     [refusal] = archive.entries("refusal")
@@ -243,19 +262,21 @@ def test_a_path_through_a_reference_hop_keeps_its_link_records_and_shows_its_tra
 
     # The reference knows no onward credential, so each chain travels in the sealed payload.
     chain = planner.call("Delegate", subject_key=middle_key.public, scope=["archive", "query"]).chain.json
-    assert send(planner, "next", middle.url, capability="research", payload=chain).finish().HasField("accepted")
+    call(planner, "next", middle.url, capability="research", payload=chain)
 
     [task] = middle.results
     chain = load_chain(task.payload)
     onward = dump_chain(middle_key.delegate(chain, database.daemon.identity, ["archive"]))
     parent = task.record.record_hash()
-    send_task(
-        database.url, chain, "query", "q", holder_key=middle_key.private, payload=onward, parent_record_hash=parent
-    )
 
-    task = database.exchanges[0].response.admitted
-    call = {"capability": "archive", "admission": task.admission, "authority": {"chain": task.payload}}
-    assert send(database.daemon, "next", archive.url, **call).finish().HasField("accepted")
+    def pass_on(turn):
+        if turn.caller.capability == "query":
+            call(database.daemon, "next", archive.url, capability="archive", under=turn.content)
+
+    with working(database.agent, pass_on):
+        send_task(
+            database.url, chain, "query", "q", holder_key=middle_key.private, payload=onward, parent_record_hash=parent
+        )
 
     [first] = planner.entries("outcome")
     [second] = database.daemon.entries("admission")

@@ -1,4 +1,4 @@
-"""The reference's client calls our callee. Its own callee, set up alike, shows what the answer should be."""
+"""The reference's client calls our gateway. Its own callee, set up alike, shows what the answer should be."""
 
 import hashlib
 import json
@@ -12,10 +12,9 @@ from ca2a_runtime.response import AuthenticatedPeerError
 from ca2a_runtime.tee.software import SoftwareProvider
 from ca2a_runtime.transport.a2a_adapter import parse_peer_request
 from ca2a_runtime.transport.client import send_task
-from ca2ad.v1.types_pb2 import ASSURANCE_SOFTWARE, ASSURANCE_UNSPECIFIED
 
-from peers.reference import Key, dump_chain
-from peers.shim import http
+from peers.reference import HTTP, Key, dump_chain
+from peers.tools import audit
 
 ALLOW = ["read", "search", "admin"]
 SCOPE = ["read", "search", "write"]
@@ -72,27 +71,26 @@ def link(record):
 @either_payload
 @either_direction
 @either_endpoint
-def test_a_call_is_admitted_as_the_reference_admits_it(ours, theirs, client, payload, mutual, authenticated):
+def test_a_call_is_admitted_as_the_reference_admits_it(world, ours, theirs, client, payload, mutual, authenticated):
+    path = world.proxy(ours.url)
     options = {"payload": payload, "mutual": mutual, "authenticated": authenticated, "parent_record_hash": "ab" * 32}
-    answer, expected = client.send(ours, **options), client.send(theirs, **options)
+    answer, expected = client.send(path, **options), client.send(theirs, **options)
 
     for body in (answer, expected):
         assert bool(body.pop("response_authentication", None)) == authenticated
     assert answer == expected
     assert answer["caller_attestation"] == ("software-only" if mutual else "not_offered")
 
-    [exchange] = ours.exchanges
-    admitted = exchange.response.admitted
-    assert (admitted.payload if admitted.HasField("payload") else None) == payload
-    assert (admitted.caller, admitted.root) == (client.key.public, client.chain[0].issuer)
-    assert (admitted.capability, admitted.effective_scope) == ("read", ["read", "search"])
-    assert admitted.caller_assurance == (ASSURANCE_SOFTWARE if mutual else ASSURANCE_UNSPECIFIED)
-    assert not admitted.can_seal_reply
+    [exchange], [turn] = path.posts, ours.turns
+    assert turn.content == (payload or b"")
+    assert (turn.caller.subject, turn.caller.root) == (client.key.public, client.chain[0].issuer)
+    assert (turn.caller.capability, turn.caller.effective_scope) == ("read", ("read", "search"))
+    assert turn.caller.assurance == ("software" if mutual else "none")
 
     message = json.loads(exchange.request)
     request = parse_peer_request(message["request"] if authenticated else message)
     [entry] = ours.daemon.entries("admission")
-    assert entry["call_id"] == admitted.call_id
+    assert entry["call_id"] == turn.caller.call_id
     assert entry["link"] == link(theirs.results[0].record)
     assert entry["proof"]["signature"] == request.holder_proof.signature
     assert entry["proof"]["body"]["payload_sha256"] == (payload and hashlib.sha256(request.sealed_payload).hexdigest())
@@ -114,7 +112,6 @@ def test_a_call_beyond_its_scope_earns_the_references_denial(
         assert client.refusal(callee, capability, **options) == ("SCOPE_NOT_PERMITTED", 403)
 
     denial = theirs.errors[0].record
-    assert ours.exchanges[0].response.refused.recorded.record.hash == denial.record_hash()
     [entry] = ours.daemon.entries("refusal")
     assert (entry["code"], entry["link"]) == ("SCOPE_NOT_PERMITTED", link(denial))
     assert ours.daemon.entries("admission") == []
@@ -130,10 +127,17 @@ def test_a_callee_can_demand_a_mutual_call(world, client, authenticated):
     assert [entry["link"] for entry in ours.daemon.entries("refusal")] == [link(theirs.errors[0].record)]
 
 
+def test_the_references_calls_pass_the_audit(world, ours, client):
+    for options in ({}, {"mutual": True, "authenticated": True}):
+        assert client.send(ours, payload=SECRET, **options)["accepted"]
+        assert client.refusal(ours, "write", **options) == ("SCOPE_NOT_PERMITTED", 403)
+    audit(world.folder, world.root.public, [ours.daemon], gaps=["REFERENCE_PEER"])
+
+
 def test_software_passes_for_hardware_in_neither_direction(ours, client):
     with pytest.raises(CA2AError) as raised:
         client.send(ours, require_hardware=True)
-    assert (raised.value.code, ours.exchanges) == ("ATTESTATION_FAILED", [])
+    assert (raised.value.code, ours.turns) == ("ATTESTATION_FAILED", [])
 
     ours.daemon.configure(require_caller_attestation="hardware")
     assert client.refusal(ours, mutual=True) == ("ATTESTATION_FAILED", 412)
@@ -214,20 +218,19 @@ def test_a_box_that_does_not_open_is_refused_and_recorded(ours, theirs, client, 
 
 @either_payload
 @either_endpoint
-def test_a_replayed_request_is_refused(ours, client, payload, authenticated):
-    client.send(ours, payload=payload, authenticated=authenticated)
-    [first] = ours.exchanges
+def test_a_replayed_request_is_refused(world, ours, client, payload, authenticated):
+    path = world.proxy(ours.url)
+    client.send(path, payload=payload, authenticated=authenticated)
+    [first] = path.posts
     respelt = json.dumps(json.loads(first.request), indent=1, sort_keys=True).encode()
     for request in (first.request, respelt):
-        status, _ = http(ours.url + first.path, request)
-        refused = ours.exchanges[-1].response.refused
-        assert (status, refused.code) == (401, "HOLDER_PROOF_INVALID")
-        assert "replay" in refused.message
+        response = HTTP.post(ours.url + first.path, content=request)
+        assert response.status_code == 401
+        assert "HOLDER_PROOF_INVALID" in response.text and "replay" in response.text
 
     ours.daemon.stop()
     ours.daemon.start()
-    status, _ = http(ours.url + first.path, first.request)
-    assert status == (400 if authenticated else 401)
+    assert HTTP.post(ours.url + first.path, content=first.request).status_code == (400 if authenticated else 401)
     assert len(ours.daemon.entries("admission")) == 1
     assert client.send(ours, payload=payload, authenticated=authenticated)["accepted"]
 
@@ -245,9 +248,7 @@ def test_requiring_the_extension_shuts_the_reference_out(ours, client, authentic
 def test_a_payload_of_any_size_arrives_whole(ours, client, size, authenticated):
     payload = random.Random(size).randbytes(size)
     client.send(ours, payload=payload, authenticated=authenticated)
-    admitted = ours.exchanges[0].response.admitted
-    assert admitted.HasField("payload")
-    assert admitted.payload == payload
+    assert [turn.content for turn in ours.turns] == [payload]
 
 
 def test_awkward_text_is_signed_and_hashed_as_the_reference_does(world):
@@ -273,6 +274,6 @@ def test_awkward_text_is_signed_and_hashed_as_the_reference_does(world):
     ],
 )
 def test_a_malformed_body_gets_the_references_code(ours, theirs, path, body):
-    answers = [http(callee.url + path, body) for callee in (ours, theirs)]
-    got, expected = [(status, json.loads(answer)["error"]["code"]) for status, answer in answers]
+    answers = [HTTP.post(callee.url + path, content=body) for callee in (ours, theirs)]
+    got, expected = [(answer.status_code, answer.json()["error"]["code"]) for answer in answers]
     assert got == expected

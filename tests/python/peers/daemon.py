@@ -14,6 +14,8 @@ from google.protobuf.message_factory import GetMessageClass
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
+import ca2ad
+
 Json = dict[str, Any]
 
 PATIENCE_SECONDS = 60
@@ -39,6 +41,7 @@ class Daemon:
         self.folder, self.name, self.settings = folder, name, settings
         self.attestation = attestation or {"provider": "software"}
         folder.mkdir()
+        self.socket = folder / "ca2ad.sock"
         state_key = folder / "state.key"
         state_key.touch(mode=0o600)
         state_key.write_text(os.urandom(32).hex())
@@ -46,11 +49,12 @@ class Daemon:
         self.start()
 
     def start(self) -> None:
-        socket, log = self.folder / "ca2ad.sock", self.folder / "log"
+        socket, log = self.socket, self.folder / "log"
         with log.open("ab") as output:
             self._process = subprocess.Popen(["ca2ad", "--config", self.folder / "ca2ad.toml"], stderr=output)
         options = [("grpc.default_authority", "localhost"), ("grpc.initial_reconnect_backoff_ms", 100)]
         self._channel = grpc.insecure_channel(f"unix:{socket}", options)
+        self.agent = ca2ad.Agent(socket=socket)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
@@ -64,6 +68,7 @@ class Daemon:
 
     def stop(self) -> None:
         self._channel.close()
+        self.agent.close()
         self._process.terminate()
         try:
             status = self._process.wait(PATIENCE_SECONDS)
@@ -115,7 +120,7 @@ class Daemon:
             "agents": {self.name: self.settings},
             "grants": [
                 {"uid": os.getuid(), "agent": self.name, "verbs": AGENT_VERBS},
-                {"uid": os.getuid(), "verbs": ["admin"]},
+                {"uid": os.getuid(), "verbs": ["admin", "read-ledger"]},
             ],
         }
         (self.folder / "ca2ad.toml").write_text(tomli_w.dumps(config))
