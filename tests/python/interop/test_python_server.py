@@ -83,7 +83,7 @@ def test_ca2a_keys_are_enforced_even_where_plain_a2a_passes(fleet):
         (b'{"jsonrpc": "2.0", "id": "\\ud800", "method": {}}', {"A2A-Version": "7.0"}, -32009),
         (json.dumps(rpc("Launch")).encode(), V1, -32601),
         (json.dumps(rpc("SendMessage", message=MESSAGE | {"parts": [{"text": "a", "url": "b"}]})).encode(), V1, -32602),
-        (b" " * (6 << 20) + b"{}", V1, -32600),
+        (b" " * (6 << 20) + json.dumps(rpc("ListTasks")).encode(), V1, -32600),
     ],
     ids=["not-json", "nested", "batch", "version", "method", "ambiguous-part", "oversized"],
 )
@@ -140,14 +140,14 @@ def test_a_failure_of_the_sdk_itself_is_sealed(fleet):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
-def test_a_large_message_passes_and_too_large_an_answer_is_an_error(fleet, streaming):
+def test_a_large_answer_passes_and_too_large_a_one_is_an_error(fleet, streaming):
     async def repeat(turn):
-        return turn.content.decode() * 2
+        return turn.content.decode() * 20
 
     async def work(client):
-        assert texts(await send(client, "x" * 2_000_000)) == ["x" * 4_000_000]
+        assert texts(await send(client, "x" * 200_000)) == ["x" * 4_000_000]
         with pytest.raises(A2AError, match="over the limit"):
-            await send(client, "x" * 4_000_000)
+            await send(client, "x" * 250_000)
 
     fleet.sites["python"].agent.work = repeat
     fleet.run(work, "alice", "python", streaming=streaming)
