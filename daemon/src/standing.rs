@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ca2ad_ledger::{
     entry::Entry,
     event::{ClockChange, Custody, Event, Revocation},
+    watch::Watch,
 };
 use ca2ad_profile::{
     crypto::{Digest, PublicKey},
@@ -23,6 +24,9 @@ pub struct Standing {
     /// All that the node holds for attestation.
     #[serde(default)]
     pub collateral: Option<Value>,
+    /// Peers' checkpoints. No entry of a release without this member says anything of them.
+    #[serde(default)]
+    pub watch: Watch,
     /// The highest time recorded since the last reset.
     pub mark_ms: u64,
 }
@@ -47,6 +51,7 @@ struct Revoked {
 impl Standing {
     pub fn apply(&mut self, entry: &Entry) {
         self.mark_ms = self.mark_ms.max(entry.time_ms);
+        self.watch.apply(entry);
         match &entry.event {
             Event::Clock(clock) if clock.change == ClockChange::Reset => {
                 self.mark_ms = clock.wall_ms;

@@ -58,6 +58,8 @@ pub struct Evidence {
     pub record: Option<LinkRecord>,
     /// The callee's verified receipt, if it gave one.
     pub receipt: Option<Vec<u8>>,
+    /// Present if the receipt shows that the peer's ledger has forked or was rolled back.
+    pub alarm: Option<String>,
     /// The caller's signed TRACE record of this hop.
     pub trace_record: Vec<u8>,
     /// The chain that was passed on to the callee, if any.
@@ -99,6 +101,7 @@ impl Outcome {
             authenticated: answer.authenticated,
             record: answer.record.map(LinkRecord::read),
             receipt: Some(answer.receipt).filter(|receipt| !receipt.is_empty()),
+            alarm: Some(answer.alarm).filter(|alarm| !alarm.is_empty()),
             trace_record: call.trace_record.clone(),
             onward_chain: call.onward_chain.clone(),
             entry_index: answer.entry_index,

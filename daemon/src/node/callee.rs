@@ -23,7 +23,7 @@ use crate::{
     config::Limits,
     failure::{Reason, Result, require},
     handles::Slot,
-    store::{Commit, Committed, Document},
+    store::{Commit, Committed, Document, Prover},
 };
 
 /// A request as it was received.
@@ -96,6 +96,7 @@ pub struct Unrecorded {
     to_keep: Option<Arc<Backing>>,
     agent: Arc<Agent>,
     run: extension::identity::Run,
+    prover: Prover,
 }
 
 impl Access<'_> {
@@ -161,6 +162,7 @@ impl Access<'_> {
             to_keep,
             agent: agent.clone(),
             run: self.node.run,
+            prover: self.node.store.prover(),
         })
     }
 
@@ -219,28 +221,34 @@ impl Unrecorded {
                 let response = respond(&self.responder, &Verdict::refused(&error, None));
                 Ruling::Rejected { response, error, fault: self.fault }
             }
-            (Decision::Denied(denial), Some(entry)) => self.denied(denial, entry),
-            (Decision::Admitted(admitted), Some(entry)) => self.admitted(*admitted, entry),
+            (Decision::Denied(denial), Some(entry)) => {
+                let (verdict, index) = (Verdict::refused(&denial.error, Some(&denial.hop.record)), entry.index);
+                let verdict = self.prove(verdict, &denial.hop, entry).await;
+                self.denied(denial, index, &verdict)
+            }
+            (Decision::Admitted(admitted), Some(entry)) => {
+                let (verdict, index) = (Verdict::accepted(&admitted.hop), entry.index);
+                let verdict = self.prove(verdict, &admitted.hop, entry).await;
+                self.admitted(*admitted, index, verdict)
+            }
             (Decision::Denied(_) | Decision::Admitted(_), None) => {
                 return Err(Reason::Internal.because("a decision has no entry"));
             }
         })
     }
 
-    fn denied(self, denial: Box<Denial>, entry: Committed) -> Ruling {
-        let (Denial { hop, error }, index) = (&*denial, entry.index);
+    fn denied(self, denial: Box<Denial>, index: u64, verdict: &Verdict) -> Ruling {
+        let Denial { hop, error } = &*denial;
         self.keep_appraisal(hop);
         tracing::info!(agent = self.agent.name, call = %hop.call_id, code = error.code.name(), cause = %error, "refused a call");
-        let verdict = Verdict::refused(error, Some(&hop.record)).with_receipt(self.receipt(hop, entry));
-        Ruling::Denied { response: respond(&self.responder, &verdict), denial, index }
+        Ruling::Denied { response: respond(&self.responder, verdict), denial, index }
     }
 
-    fn admitted(self, admitted: inbound::Admitted, entry: Committed) -> Ruling {
+    fn admitted(self, admitted: inbound::Admitted, index: u64, verdict: Verdict) -> Ruling {
         let inbound::Admitted { hop, payload, has_unauthenticated_parts, onward, reply, .. } = admitted;
-        let (index, link, onward) = (entry.index, hop.record.hash(), onward.as_deref().cloned());
+        let (link, onward) = (hop.record.hash(), onward.as_deref().cloned());
         self.keep_appraisal(&hop);
         tracing::debug!(agent = self.agent.name, call = %hop.call_id, "admitted a call");
-        let verdict = Verdict::accepted(&hop).with_receipt(self.receipt(&hop, entry));
         let response = respond(&self.responder, &verdict);
         let reply = reply.map(|secret| Reply {
             sealer: Mutex::new(secret.into_sealer(link, random())),
@@ -274,9 +282,14 @@ impl Unrecorded {
         }
     }
 
-    fn receipt(&self, hop: &Hop, entry: Committed) -> Option<serde_json::Value> {
-        (hop.uses_extension && self.agent.config.receipts)
-            .then(|| self.agent.receipt(self.run, &entry.bytes, entry.index, entry.proof, &entry.checkpoint))
+    /// Adds the receipt, and the proof that its checkpoint extends the one that the caller holds.
+    async fn prove(&self, verdict: Verdict, hop: &Hop, entry: Committed) -> Verdict {
+        if !hop.uses_extension || !self.agent.config.receipts {
+            return verdict;
+        }
+        let consistency = self.prover.consistency(hop.held_size.unwrap_or(0), entry.checkpoint.size()).await;
+        let receipt = self.agent.receipt(self.run, &entry.bytes, entry.index, entry.proof, &entry.checkpoint);
+        verdict.with_receipt(Some(receipt)).with_consistency(consistency.as_ref().map(json::to_value))
     }
 }
 

@@ -122,6 +122,8 @@ impl<'a> Access<'a> {
         let both = [message::URI, extension::URI];
         let uses = if peer.appraised.identity().is_some() { &both[..] } else { &both[..1] };
         let headers = if request.binding == Binding::A2a { headers_for(&request.message, uses) } else { Vec::new() };
+        let log_id = peer.appraised.identity().map(|node| node.run.log_id);
+        let watched = self.node.witness.watched(&agent.name, &peer.name, log_id);
         let call = Call {
             peer: &peer.appraised,
             challenge: &claim.challenge,
@@ -134,6 +136,7 @@ impl<'a> Access<'a> {
             payload: request.payload.as_deref(),
             parent: admission.as_ref().map(|admission| admission.lineage),
             onward: onward.as_ref().map(Chain::leaf),
+            held_size: watched.held.as_ref().map(|held| held.size),
             own_offer,
             trace: self.draft_trace(&facts),
             log_id: self.node.run.log_id,
@@ -161,7 +164,7 @@ impl<'a> Access<'a> {
             let index = commit.durable().await?.index;
             claim.keep();
             released_peer.inspect(|handle| agent.peers.release(handle));
-            let handle = slot.fill(OpenCall::new(pending, peer.session.clone(), report), limits.task_lifetime.0);
+            let handle = slot.fill(OpenCall::new(pending, peer.session.clone(), report, watched), limits.task_lifetime.0);
             Ok(Outgoing { handle, bytes, headers, call_id, trace, onward, index })
         })
     }

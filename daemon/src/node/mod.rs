@@ -24,6 +24,7 @@ mod session;
 mod start;
 mod status;
 mod upkeep;
+mod witness;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -71,6 +72,7 @@ pub struct Node {
     pub guest: Option<Guest>,
     derive: Derive,
     signatures: SignatureCache,
+    witness: witness::Witness,
     /// Ticks after each reload, so that open streams check their grants again.
     pub reloads: watch::Sender<()>,
     pub stopping: CancellationToken,

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc, time::Instant};
 
 use ca2ad_ledger::{
     event::{self, CallResult, Event},
-    receipt::Receipt,
+    receipt::{Receipt, VerifiedReceipt},
 };
 use ca2ad_profile::{
     Code,
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Access, Response, session::Session};
+use super::{Access, Response, session::Session, witness::{Seen, Watched}};
 use crate::failure::{Reason, Result, require};
 
 /// What a call's handle stands for.
@@ -26,6 +26,7 @@ pub(super) struct OpenCall {
     session: Arc<Session>,
     /// When the report that the call carried was asked for, if the callee may keep its appraisal.
     report: Option<Instant>,
+    watched: Watched,
 }
 
 enum Phase {
@@ -38,11 +39,13 @@ enum Phase {
 pub struct Finished {
     pub answer: Answer,
     pub index: u64,
+    /// The peer's log does not extend what it signed before.
+    pub alarm: Option<String>,
 }
 
 impl OpenCall {
-    pub fn new(pending: Pending, session: Arc<Session>, report: Option<Instant>) -> Self {
-        Self { pending, phase: Mutex::new(Phase::AwaitingVerdict), session, report }
+    pub fn new(pending: Pending, session: Arc<Session>, report: Option<Instant>, watched: Watched) -> Self {
+        Self { pending, phase: Mutex::new(Phase::AwaitingVerdict), session, report, watched }
     }
 
     /// Nobody on the path may cost us a report, so only an authenticated answer counts.
@@ -56,25 +59,30 @@ impl OpenCall {
     }
 }
 
-impl Access<'_> {
+impl<'a> Access<'a> {
     pub fn finish(
         &self,
         handle: String,
         response: Option<Response>,
         expect_chunks: bool,
-    ) -> Result<impl Future<Output = Result<Finished>> + use<>> {
+    ) -> Result<impl Future<Output = Result<Finished>> + use<'a>> {
         let calls = self.agent.tasks.calls.clone();
         let call = calls.get(&handle)?;
-        let answer = judge(&call.pending, response);
+        let (answer, seen) = match judge(&call, response) {
+            Ok((answer, seen)) => (Ok(answer), seen),
+            Err(error) => (Err(error), None),
+        };
         let commit = {
             let mut phase = call.phase.lock();
             require!(matches!(*phase, Phase::AwaitingVerdict), UnknownHandle, "the call is already finished");
-            let commit = self.submit(Vec::new(), vec![outcome(&call.pending, answer.as_ref().ok())])?;
+            let commit = self.submit(Vec::new(), entries(&call.pending, answer.as_ref().ok(), seen.as_ref()))?;
             *phase = Phase::Finished;
             commit
         };
+        let (node, agent) = (self.node, self.agent.clone());
         Ok(async move {
             let index = commit.durable().await.inspect_err(|_| *call.phase.lock() = Phase::AwaitingVerdict)?.index;
+            seen.iter().for_each(|seen| node.witness.note(&agent.name, &call.watched.peer_name, node.clock.now_ms(), seen));
             let mut answer = answer;
             answer.iter().for_each(|answer| call.learn_from(answer));
             match answer.as_mut().ok().and_then(|answer| mem::take(&mut answer.chunks)).filter(|_| expect_chunks) {
@@ -83,7 +91,8 @@ impl Access<'_> {
             }
             let answer =
                 answer.map_err(|error| error.context("the outcome is unknown, and the peer may have acted"))?;
-            Ok(Finished { answer, index })
+            let alarm = if let Some(Seen::Alarm(alarm)) = seen { Some(alarm.to_string()) } else { None };
+            Ok(Finished { answer, index, alarm })
         })
     }
 
@@ -101,13 +110,15 @@ impl Access<'_> {
     }
 }
 
-fn judge(pending: &Pending, response: Option<Response>) -> ca2ad_profile::Result<Answer> {
+fn judge(call: &OpenCall, response: Option<Response>) -> ca2ad_profile::Result<(Answer, Option<Seen>)> {
+    let (pending, mut seen) = (&call.pending, None);
     let (status, body) = response.ok_or_else(|| Code::ResponseAuthentication.error("no verdict came"))?;
     let mut answer = pending.read_answer(status, &body)?;
     match (pending.callee(), &answer.receipt) {
         (Some(callee), Some(receipt)) => {
-            check_receipt(receipt, callee, pending, &answer)
+            let verified = check_receipt(receipt, callee, pending, &answer)
                 .map_err(|fault| Code::ResponseAuthentication.error(format_args!("the receipt {fault}")))?;
+            seen = Some(call.watched.judge(pending.call_id(), &verified, answer.consistency.as_ref()));
             // Nothing signs members that we do not know, so anyone on the path may have added them.
             answer.receipt = Receipt::deserialize(receipt).ok().map(|known| known.to_value());
             answer.authenticated = true;
@@ -120,7 +131,7 @@ fn judge(pending: &Pending, response: Option<Response>) -> ca2ad_profile::Result
         }
         _ => {}
     }
-    Ok(answer)
+    Ok((answer, seen))
 }
 
 fn check_receipt(
@@ -128,7 +139,7 @@ fn check_receipt(
     callee: &NodeIdentity,
     pending: &Pending,
     answer: &Answer,
-) -> std::result::Result<(), String> {
+) -> std::result::Result<VerifiedReceipt, String> {
     let receipt = Receipt::verify(receipt).map_err(|cause| format!("does not verify: {cause}"))?;
     if receipt.identity() != callee.identity || receipt.run() != callee.run {
         return Err("is not from the agent and run that signed the offer".to_owned());
@@ -138,12 +149,18 @@ fn check_receipt(
     if decision.hop.call_id != pending.call_id() || Some(&decision.link.record) != answer.record.as_ref() {
         return Err("is for another call".to_owned());
     }
-    Ok(())
+    Ok(receipt)
 }
 
-fn outcome(pending: &Pending, answer: Option<&Answer>) -> Event {
+/// The outcome, after any alarm.
+fn entries(pending: &Pending, answer: Option<&Answer>, seen: Option<&Seen>) -> Vec<Event> {
+    let (held, alarm) = match seen {
+        Some(Seen::Extends(held)) => (Some(held.clone()), None),
+        Some(Seen::Alarm(alarm)) => (None, Some(Event::Alarm(alarm.clone()))),
+        Some(Seen::Unproven) | None => (None, None),
+    };
     let refusal = answer.and_then(|answer| answer.refusal.as_ref());
-    Event::Outcome(Box::new(event::Outcome {
+    let outcome = event::Outcome {
         call_id: pending.call_id(),
         result: match (answer, refusal) {
             (None, _) => CallResult::Unknown,
@@ -154,5 +171,7 @@ fn outcome(pending: &Pending, answer: Option<&Answer>) -> Event {
         code: refusal.map(|(code, _)| code.clone()),
         link: answer.and_then(|answer| answer.record.clone()).map(Into::into),
         receipt: answer.and_then(|answer| answer.receipt.clone()),
-    }))
+        held,
+    };
+    alarm.into_iter().chain([Event::Outcome(outcome.into())]).collect()
 }

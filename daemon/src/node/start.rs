@@ -16,7 +16,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Agent, Holdings, Live, Node, agent::signed_keys, revocation::Revocations};
+use super::{Agent, Holdings, Live, Node, agent::signed_keys, revocation::Revocations, witness::Witness};
 use crate::{
     attestation::{
         Guest, Stature,
@@ -119,6 +119,7 @@ impl Node {
             run: Run { log_id, log_key: public_log_key, boot_entry: booted.hash },
             guest,
             derive,
+            witness: Witness::new(standing.watch),
             signatures: SignatureCache::default(),
             reloads: watch::Sender::new(()),
             stopping: CancellationToken::new(),

@@ -147,6 +147,7 @@ impl Node {
         warnings.extend(self.attestation_warnings(live, now, soon));
         for Description { agent, chains, .. } in agents {
             let name = &agent.name;
+            warnings.extend(self.witness.warnings(name, self.clock.now_ms()));
             warnings.extend(agent.config.warnings(name));
             if live.stature.is_closed
                 && live.state_key == StateKeyKind::SevSnp

@@ -75,7 +75,7 @@ impl CallerService for Api {
         let response =
             request.verdict.map(|verdict| (verdict.http_status.try_into().unwrap_or(u16::MAX), verdict.body));
         let recorded = self.node.access(&client, Verb::Call)?.finish(request.call, response, request.expect_chunks)?;
-        let Finished { answer, index } = recorded.await?;
+        let Finished { answer, index, alarm } = recorded.await?;
         Ok(Response::new(v1::FinishCallResponse {
             outcome: Some(match answer.refusal {
                 Some((code, message)) => Outcome::Refused(v1::CallRefused { code, message }),
@@ -85,6 +85,7 @@ impl CallerService for Api {
             record: answer.record.as_ref().map(convert::link_record),
             receipt: answer.receipt.as_ref().map(json::to_bytes).unwrap_or_default(),
             entry_index: index,
+            alarm: alarm.unwrap_or_default(),
         }))
     }
 

@@ -9,6 +9,7 @@ mod folder;
 mod frames;
 mod index;
 mod log;
+mod prover;
 mod query;
 mod recover;
 mod snapshot;
@@ -41,7 +42,7 @@ use self::{
     log::Log,
     writer::{Job, Writer},
 };
-pub use self::{document::Document, error::StoreError, folder::Folder, log::Proof};
+pub use self::{document::Document, error::StoreError, folder::Folder, log::Proof, prover::Prover};
 use crate::standing::Standing;
 
 /// A segment that has reached this size takes no more commits.

@@ -5,6 +5,8 @@ use tlog_tiles::{Hash, HashReader};
 
 const BLOCK_LEVEL: u8 = 4;
 pub const BLOCK: u64 = 1 << BLOCK_LEVEL;
+/// At least this many of the latest leaves stay in memory, so that proofs for busy callers need no read.
+const RECENT: usize = 2048;
 
 #[derive(Default)]
 pub struct Tree {
@@ -12,6 +14,8 @@ pub struct Tree {
     levels: Vec<Vec<Digest>>,
     /// The leaves after the last full block.
     tail: Vec<Digest>,
+    /// The latest leaves, those of the tail among them.
+    recent: Vec<Digest>,
 }
 
 /// The tree, and a run of leaves that it no longer holds or does not hold yet.
@@ -23,7 +27,7 @@ pub struct View<'a> {
 
 impl Tree {
     pub fn restore(blocks: impl Iterator<Item = Digest>, tail: Vec<Digest>) -> Self {
-        let mut tree = Self { levels: Vec::new(), tail };
+        let mut tree = Self { levels: Vec::new(), recent: tail.clone(), tail };
         blocks.for_each(|block| tree.push_block(block));
         tree
     }
@@ -41,6 +45,10 @@ impl Tree {
     }
 
     pub fn push(&mut self, leaf: Digest) {
+        if self.recent.len() == 2 * RECENT {
+            self.recent.drain(..RECENT);
+        }
+        self.recent.push(leaf);
         self.tail.push(leaf);
         if self.tail.len() as u64 == BLOCK {
             self.push_block(block_root(&self.tail));
@@ -84,13 +92,18 @@ impl View<'_> {
     }
 
     pub fn consistency(&self, old_size: u64) -> Option<Vec<Digest>> {
-        tlog_tiles::prove_tree(self.tree.size(), old_size, self).ok().map(digests)
+        self.consistency_at(old_size, self.tree.size())
+    }
+
+    pub fn consistency_at(&self, old_size: u64, size: u64) -> Option<Vec<Digest>> {
+        tlog_tiles::prove_tree(size, old_size, self).ok().map(digests)
     }
 
     fn subtree(&self, level: u8, n: u64) -> Option<Digest> {
         if level == 0 {
             let among = |leaves: &[Digest], first| leaves.get(n.checked_sub(first)? as usize).copied();
-            return among(self.leaves, self.first).or_else(|| among(&self.tree.tail, self.tree.size() / BLOCK * BLOCK));
+            let recent = &self.tree.recent;
+            return among(self.leaves, self.first).or_else(|| among(recent, self.tree.size() - recent.len() as u64));
         }
         let kept = level.checked_sub(BLOCK_LEVEL).and_then(|up| self.tree.levels.get(usize::from(up))?.get(n as usize));
         kept.copied().or_else(|| Some(node(self.subtree(level - 1, 2 * n)?, self.subtree(level - 1, 2 * n + 1)?)))

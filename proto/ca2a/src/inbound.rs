@@ -88,6 +88,8 @@ pub struct Hop {
     pub onward_credential: Option<Credential>,
     /// The request carried our extension, whether or not that verified.
     pub uses_extension: bool,
+    /// The size of our log from which the caller wants a consistency proof.
+    pub held_size: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -274,6 +276,7 @@ impl Proven {
             trace: None,
             onward_credential: None,
             uses_extension,
+            held_size: request.attachment.as_ref().and_then(|attachment| attachment.held_size),
             proof,
             chain,
         };

@@ -147,6 +147,9 @@ impl Request {
             if let Some(onward) = &attachment.onward_credential {
                 metadata[format!("{}/onward_credential", extension::URI)] = json::to_value(onward);
             }
+            if let Some(size) = attachment.held_size {
+                metadata[format!("{}/held_size", extension::URI)] = size.into();
+            }
         }
         Ok(())
     }
@@ -225,7 +228,8 @@ fn read_attachment(mut ours: Value) -> Result<Option<Attachment>> {
     keys.object("trace_record")?;
     let onward_credential = keys
         .optional("onward_credential", |keys, key| Credential::from_value(keys.value(key)?).map_err(malformed(key)))?;
-    Ok(Some(Attachment { trace_record: ours["trace_record"].take(), onward_credential }))
+    let held_size = keys.optional("held_size", Members::unsigned)?;
+    Ok(Some(Attachment { trace_record: ours["trace_record"].take(), onward_credential, held_size }))
 }
 
 fn list_extensions<'a>(extensions: &mut Value, uris: impl Iterator<Item = &'a str>) -> Result<()> {

@@ -41,6 +41,8 @@ pub struct Call<'a> {
     /// The admission that this call continues.
     pub parent: Option<Lineage>,
     pub onward: Option<&'a Credential>,
+    /// Of the last checkpoint of the peer's log that the caller holds.
+    pub held_size: Option<u64>,
     /// For mutual attestation: an offer that answers `challenge`, and its key.
     pub own_offer: Option<(Offer, &'a ChannelSecret)>,
     pub trace: Draft<'a>,
@@ -82,6 +84,8 @@ pub struct Answer {
     pub refusal: Option<(String, String)>,
     pub record: Option<LinkRecord>,
     pub receipt: Option<Value>,
+    /// The proof that is said to go with the receipt.
+    pub consistency: Option<Value>,
     pub reply: Option<Vec<u8>>,
     /// Opens a streamed reply. Present if one may follow.
     pub chunks: Option<ReplyOpener>,
@@ -146,7 +150,7 @@ impl Call<'_> {
             holder_proof: Some(proof.to_wire()),
             attachment: reply
                 .as_ref()
-                .map(|_| Attachment { trace_record: trace.value().clone(), onward_credential: self.onward.cloned() }),
+                .map(|_| Attachment { trace_record: trace.value().clone(), onward_credential: self.onward.cloned(), held_size: self.held_size }),
         };
         let mut message = self.message;
         request.attach_to(&mut message, self.binding)?;
@@ -232,7 +236,7 @@ impl Pending {
             None => json::parse(bytes, limits::MESSAGE_BYTES)?,
         };
         json::restore_integers(&mut body);
-        let Received { refusal, record, receipt, sealed_reply } = Received::read(status, &body)?;
+        let Received { refusal, record, receipt, consistency, sealed_reply } = Received::read(status, &body)?;
         match &record {
             Some(record) => self.check_record(record, refusal.is_some())?,
             None => ensure!(refusal.is_some(), ResponseAuthentication, "the acceptance has no link record"),
@@ -251,7 +255,7 @@ impl Pending {
             }
         };
         let authenticated = self.response_key.is_some() || reply.is_some();
-        Ok(Answer { refusal, record, receipt: receipt.filter(|_| self.callee.is_some()), reply, chunks, authenticated })
+        Ok(Answer { refusal, record, receipt: receipt.filter(|_| self.callee.is_some()), consistency, reply, chunks, authenticated })
     }
 
     fn check_record(&self, record: &LinkRecord, refused: bool) -> Result<()> {

@@ -49,6 +49,13 @@ impl Verdict {
         self
     }
 
+    pub fn with_consistency(mut self, consistency: Option<Value>) -> Self {
+        if let Some(consistency) = consistency {
+            self.body[extension::URI]["consistency"] = consistency;
+        }
+        self
+    }
+
     pub fn with_reply(mut self, sealed: &[u8]) -> Self {
         self.body[extension::URI]["reply"] = to_b64u(sealed).into();
         self
@@ -91,6 +98,7 @@ pub(crate) struct Received {
     pub refusal: Option<(String, String)>,
     pub record: Option<LinkRecord>,
     pub receipt: Option<Value>,
+    pub consistency: Option<Value>,
     pub sealed_reply: Option<Vec<u8>>,
 }
 
@@ -112,6 +120,7 @@ impl Received {
             refusal,
             record,
             receipt: ours.and_then(|ours| ours.value("receipt").ok().cloned()),
+            consistency: ours.and_then(|ours| ours.value("consistency").ok().cloned()),
             sealed_reply: ours.map(|ours| ours.optional("reply", Members::b64u)).transpose()?.flatten(),
         })
     }

@@ -17,6 +17,8 @@ use ca2ad_profile::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::watch::{Alarm, Held};
+
 macro_rules! events {
     ($($variant:ident($body:ty) $kind:literal,)*) => {
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +58,7 @@ events! {
     Refusal(Box<Decision>) "refusal",
     Trace(Trace) "trace",
     Archive(Archive) "archive",
+    Alarm(Alarm) "alarm",
 }
 
 impl Event {
@@ -337,6 +340,9 @@ pub struct Outcome {
     /// The callee's verified receipt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Value>,
+    /// The receipt's checkpoint, if it is the peer's first or was shown to extend the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,3 +13,4 @@ pub mod receipt;
 pub mod segment;
 pub mod stub;
 pub mod term;
+pub mod watch;

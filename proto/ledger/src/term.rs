@@ -42,6 +42,7 @@ impl Event {
                 terms.hop(&decision.hop);
                 terms.link(&decision.link);
             }
+            Self::Alarm(alarm) => terms.add(Field::CallId, alarm.call_id),
             Self::Trace(appended) => {
                 terms.add(Field::CallId, appended.call_id);
                 terms.trace(&appended.trace);

@@ -84,6 +84,7 @@ impl Mimic {
             payload: Some(Self::PAYLOAD),
             parent: None,
             onward: None,
+            held_size: None,
             own_offer: Some((own, &self.channel)),
             trace: Draft {
                 issued_at: now(),

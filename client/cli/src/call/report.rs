@@ -93,6 +93,8 @@ impl Report {
         let receipt = if evidence.receipt.is_some() { "proves the decision is in the peer's ledger" } else { "none" };
         self.step("receipt", format_args!("{receipt}; the outcome is our entry {}", evidence.entry_index));
         self.json["authenticated"] = evidence.authenticated.into();
+        evidence.alarm.iter().for_each(|alarm| crate::output::warn(crate::show::clean(alarm)));
+        self.json["alarm"] = evidence.alarm.clone().into();
         self.json["receipt"] = evidence.receipt.as_deref().and_then(parse).into();
         self.json["record"] = evidence.record.as_ref().and_then(|record| parse(&record.json)).into();
         self.json["entry_index"] = evidence.entry_index.into();

@@ -29,6 +29,8 @@ pub struct Attachment {
     /// Not looked at until the holder proof has verified.
     pub trace_record: Value,
     pub onward_credential: Option<Credential>,
+    /// Of the last checkpoint of the callee's log that the caller holds. Nothing signs it.
+    pub held_size: Option<u64>,
 }
 
 /// A request without its box. Unlike the holder proof, it names the whole chain.

@@ -184,6 +184,7 @@ impl Plan<'_> {
             payload: self.payload,
             parent: self.parent,
             onward: self.onward,
+            held_size: None,
             own_offer: self.mutual.then_some((own, &caller.channel)),
             trace: Draft {
                 issued_at: NOW,

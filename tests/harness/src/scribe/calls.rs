@@ -121,6 +121,7 @@ impl Scribe {
             payload: Some(b"the quarterly figures"),
             parent: ask.parent,
             onward: ask.onward.as_ref(),
+            held_size: None,
             own_offer: None,
             trace: Draft {
                 issued_at: self.time(),
@@ -198,6 +199,7 @@ impl Scribe {
             code: entry.code.clone(),
             link: Some(entry.link.record.clone().into()),
             receipt: receipt.clone(),
+            held: None,
         };
         self.append(Event::Outcome(outcome.into()));
     }

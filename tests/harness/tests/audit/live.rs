@@ -50,19 +50,19 @@ impl Line {
     }
 }
 
-async fn auditor_of(pair: &Pair) -> Auditor {
+pub async fn auditor_of(pair: &Pair) -> Auditor {
     let mut auditor = Auditor::new(pair.root.public());
     auditor.know("planner", pair.planner.key().await);
     auditor.know("researcher", pair.researcher.key().await);
     auditor
 }
 
-async fn search(pair: &Pair) {
+pub async fn search(pair: &Pair) {
     call(&pair.planner, &pair.researcher, task("search", b"x"), None).await;
 }
 
-/// Stops the callee and puts its state folder aside under `name`, or back from there.
-async fn copy_disk(pair: &mut Pair, from: &str, to: &str) {
+/// Copies the callee's state folder, or back to it, while it is stopped.
+pub async fn copy_disk(pair: &mut Pair, from: &str, to: &str) {
     pair.callee.stop().await;
     let _ = fs::remove_dir_all(pair.callee.path(to));
     assert!(

@@ -1,5 +1,6 @@
 //! `ca2actl export`, `audit` and `verify-proof`: on real daemons' ledgers, and on those of operators who lie.
 
+mod alarms;
 mod bundles;
 mod dishonest;
 mod fixture;

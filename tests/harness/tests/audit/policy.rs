@@ -47,6 +47,17 @@ fn roots_identities_and_assurance_are_the_auditors() {
 }
 
 #[test]
+fn a_run_whose_agents_did_not_sign_its_keys_is_vouched_for_by_peers() {
+    let mut world = World::new();
+    world.database.boot(|boot| boot.agents.values_mut().for_each(|keys| keys.signature = None));
+    world.query(world.ask("read"));
+    world.audit().assert_finds(&[], &[]);
+    let alone = world.auditor.audit_scribes(&[&world.database]);
+    alone.assert_finds(&[], &["MISSING_BUNDLE", "UNKNOWN_OPERATOR", "UNPROVEN_AGENT"]);
+    assert_eq!(alone.hops()[0]["basis"], "hearsay");
+}
+
+#[test]
 fn a_task_through_a_reference_peer_has_gaps_and_claimed_parents() {
     let mut world = World::new();
     let admitted =

@@ -110,6 +110,7 @@ impl Caller {
             payload: Some(&payload),
             parent: None,
             onward: None,
+            held_size: None,
             own_offer: None,
             trace: Draft {
                 issued_at: now(),

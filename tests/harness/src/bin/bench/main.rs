@@ -1,6 +1,7 @@
 //! Measures ca2ad beside the Python reference. `tests/bench` runs it, and docs/benchmark.md has the method.
 
 mod attested;
+mod audit;
 mod caller;
 mod load;
 mod report;
@@ -42,6 +43,12 @@ struct Options {
     /// Leaves out the attested calls, whose simulators need FUSE.
     #[arg(long)]
     no_attestation: bool,
+    /// Entries in the larger audit. Each takes about 2 KiB of the disk. 0 leaves the audit out.
+    #[arg(long, default_value_t = 1_000_000, default_value_if("quick", "true", "800"))]
+    audit_entries: u64,
+    /// Measures only the audit.
+    #[arg(long)]
+    only_audit: bool,
     /// The reference's listen queue. It ships with 5, which leaves most of 64 clients waiting for TCP's retries.
     #[arg(long, default_value_t = 128)]
     reference_backlog: u16,
@@ -58,6 +65,16 @@ async fn main() -> Result<()> {
         "{} is in memory, where a sync costs nothing: name a real disk with --disk",
         disk.display()
     );
+
+    let audit = || audit::measure(disk, options.audit_entries.max(160), if options.quick { 0.1 } else { 3.0 });
+    let audit = (options.audit_entries > 0).then(audit).transpose().context("the audit")?;
+    if options.only_audit {
+        audit.iter().for_each(|audit| print!("{audit}"));
+        if options.json {
+            println!("{}", serde_json::json!({"audit": audit}));
+        }
+        return Ok(());
+    }
 
     let caller = Caller::new()?;
     let servers = Servers::start(disk, caller.root(), options.reference_backlog).await?;
@@ -91,8 +108,10 @@ async fn main() -> Result<()> {
     }
     print!("{report}");
     attested.iter().for_each(|attested| print!("{attested}"));
+    audit.iter().for_each(|audit| print!("{audit}"));
     if options.json {
         let mut json = report.to_json();
+        json["audit"] = serde_json::to_value(audit)?;
         json["attested"] = serde_json::to_value(attested)?;
         println!("{json}");
     }

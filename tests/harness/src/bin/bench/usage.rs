@@ -32,9 +32,17 @@ pub async fn settled_cpu(pid: u32) -> Result<Duration> {
 }
 
 pub fn resident_mib(pid: u32) -> Result<f64> {
+    mib(pid, "VmRSS:")
+}
+
+pub fn peak_mib(pid: u32) -> Result<f64> {
+    mib(pid, "VmHWM:")
+}
+
+fn mib(pid: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(kib.context("status has no VmRSS")?.trim().parse::<f64>()? / 1024.0)
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(kib.with_context(|| format!("status has no {field}"))?.trim().parse::<f64>()? / 1024.0)
 }
 
 pub fn is_in_memory(folder: &Path) -> Result<bool> {
