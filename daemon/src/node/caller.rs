@@ -164,7 +164,8 @@ impl<'a> Access<'a> {
             let index = commit.durable().await?.index;
             claim.keep();
             released_peer.inspect(|handle| agent.peers.release(handle));
-            let handle = slot.fill(OpenCall::new(pending, peer.session.clone(), report, watched), limits.task_lifetime.0);
+            let handle =
+                slot.fill(OpenCall::new(pending, peer.session.clone(), report, watched), limits.task_lifetime.0);
             Ok(Outgoing { handle, bytes, headers, call_id, trace, onward, index })
         })
     }

@@ -16,7 +16,11 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Access, Response, session::Session, witness::{Seen, Watched}};
+use super::{
+    Access, Response,
+    session::Session,
+    witness::{Seen, Watched},
+};
 use crate::failure::{Reason, Result, require};
 
 /// What a call's handle stands for.
@@ -82,7 +86,8 @@ impl<'a> Access<'a> {
         let (node, agent) = (self.node, self.agent.clone());
         Ok(async move {
             let index = commit.durable().await.inspect_err(|_| *call.phase.lock() = Phase::AwaitingVerdict)?.index;
-            seen.iter().for_each(|seen| node.witness.note(&agent.name, &call.watched.peer_name, node.clock.now_ms(), seen));
+            seen.iter()
+                .for_each(|seen| node.witness.note(&agent.name, &call.watched.peer_name, node.clock.now_ms(), seen));
             let mut answer = answer;
             answer.iter().for_each(|answer| call.learn_from(answer));
             match answer.as_mut().ok().and_then(|answer| mem::take(&mut answer.chunks)).filter(|_| expect_chunks) {

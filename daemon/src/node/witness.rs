@@ -73,8 +73,13 @@ impl Witness {
 
     pub fn warnings(&self, agent: &str, now_ms: u64) -> Vec<String> {
         let state = self.0.lock();
-        let recent = state.watch.alarms.iter().filter(|(of, time_ms, _)| of == agent && now_ms.saturating_sub(*time_ms) < ALARM_MS);
-        let alarms = recent.map(|(_, _, alarm)| format!("agent {agent}: ALARM: {alarm}; an audit of both ledgers proves it"));
+        let recent = state
+            .watch
+            .alarms
+            .iter()
+            .filter(|(of, time_ms, _)| of == agent && now_ms.saturating_sub(*time_ms) < ALARM_MS);
+        let alarms =
+            recent.map(|(_, _, alarm)| format!("agent {agent}: ALARM: {alarm}; an audit of both ledgers proves it"));
         let unproven = state.unproven.iter().filter(|(of, _)| of == agent).map(|(_, peer)| {
             format!("agent {agent}: the peer {peer} has not shown that its log extends its last checkpoint; it may run an older release")
         });

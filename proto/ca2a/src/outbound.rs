@@ -148,9 +148,11 @@ impl Call<'_> {
             caller_possession: possession.transpose()?,
             caller_offer: self.own_offer.map(|(offer, _)| offer),
             holder_proof: Some(proof.to_wire()),
-            attachment: reply
-                .as_ref()
-                .map(|_| Attachment { trace_record: trace.value().clone(), onward_credential: self.onward.cloned(), held_size: self.held_size }),
+            attachment: reply.as_ref().map(|_| Attachment {
+                trace_record: trace.value().clone(),
+                onward_credential: self.onward.cloned(),
+                held_size: self.held_size,
+            }),
         };
         let mut message = self.message;
         request.attach_to(&mut message, self.binding)?;
@@ -255,7 +257,15 @@ impl Pending {
             }
         };
         let authenticated = self.response_key.is_some() || reply.is_some();
-        Ok(Answer { refusal, record, receipt: receipt.filter(|_| self.callee.is_some()), consistency, reply, chunks, authenticated })
+        Ok(Answer {
+            refusal,
+            record,
+            receipt: receipt.filter(|_| self.callee.is_some()),
+            consistency,
+            reply,
+            chunks,
+            authenticated,
+        })
     }
 
     fn check_record(&self, record: &LinkRecord, refused: bool) -> Result<()> {

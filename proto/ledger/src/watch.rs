@@ -94,7 +94,11 @@ impl std::fmt::Display for Alarm {
         };
         write!(f, "the log {log_id} of the peer {peer_name} {fault} its checkpoint of {size} entries")?;
         if *identity != self.seen.identity {
-            write!(f, ", or another party claims its id: the key {identity} signed that, and {} this", self.seen.identity)?;
+            write!(
+                f,
+                ", or another party claims its id: the key {identity} signed that, and {} this",
+                self.seen.identity
+            )?;
         }
         Ok(())
     }

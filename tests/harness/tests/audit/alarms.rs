@@ -19,7 +19,10 @@ async fn warnings(pair: &Pair) -> String {
 /// A call whose verdict's extension member is changed on the way.
 async fn alarm_after(pair: &Pair, change: impl FnOnce(&mut Value)) -> String {
     let prepared = pair.planner.prepare(&pair.researcher, task("search", b"x")).await.unwrap();
-    let Decision::Admitted(admitted) = pair.researcher.decide(Binding::Reference, &prepared.message).await.unwrap() else { panic!() };
+    let Decision::Admitted(admitted) = pair.researcher.decide(Binding::Reference, &prepared.message).await.unwrap()
+    else {
+        panic!()
+    };
     let mut verdict = admitted.verdict.unwrap();
     let mut body: Value = serde_json::from_slice(&verdict.body).unwrap();
     change(&mut body[URI]["consistency"]);
@@ -57,7 +60,9 @@ async fn a_rollback_raises_one_alarm_that_outlasts_the_callers_restart() {
     pair.caller.kill().await;
     pair.caller.start().await;
     copy_disk(&mut pair, "old", "state").await;
-    assert!(alarm(&pair).await.contains("of the peer researcher was rolled back to before its checkpoint of 6 entries"));
+    assert!(
+        alarm(&pair).await.contains("of the peer researcher was rolled back to before its checkpoint of 6 entries")
+    );
     assert_eq!(alarm(&pair).await, "");
     pair.caller.wait_for_log("was rolled back").await;
     pair.caller.restart().await;

@@ -3,6 +3,7 @@
 mod alarms;
 mod bundles;
 mod dishonest;
+mod entries;
 mod fixture;
 mod framing;
 mod live;

@@ -66,7 +66,11 @@ impl Holder {
             caller_offer: None,
             caller_possession: None,
             holder_proof: Some(proof.to_wire()),
-            attachment: trace_record.map(|trace_record| Attachment { trace_record, onward_credential: None, held_size: None }),
+            attachment: trace_record.map(|trace_record| Attachment {
+                trace_record,
+                onward_credential: None,
+                held_size: None,
+            }),
         };
         let mut message = json!({});
         request.attach_to(&mut message, message::Binding::Reference).unwrap();

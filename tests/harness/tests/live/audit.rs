@@ -23,7 +23,8 @@ async fn attested_and_resumed_calls_pass_under_the_auditors_own_measurements() {
         auditor.export(&guest.node, &format!("{name}-task"), &["--task", &resumed.prepared.call_id]);
         fs::copy(guest.simulator().file("policy.toml"), auditor.path(&format!("{name}.toml"))).unwrap();
     }
-    (auditor.policy["assurance"], auditor.policy["evidence_policies"]) = (json!("simulated"), json!(["a.toml", "b.toml"]));
+    (auditor.policy["assurance"], auditor.policy["evidence_policies"]) =
+        (json!("simulated"), json!(["a.toml", "b.toml"]));
     let audited = auditor.audit(&["a", "b"]);
     audited.assert_finds(&[], &[]);
     assert_eq!(audited.0["assurance"], "simulated");

@@ -87,7 +87,8 @@ fn write_team(dir: &Path, root: &Root, team: u64, tasks: u64) -> Result<Vec<(Pat
     for task in 0..tasks {
         let [planner, researcher, database] = &mut scribes;
         let first = planner.call(researcher, Ask::new(&granted, "research"));
-        let second = researcher.call(database, Ask::new(&onward, if task % 10 == 9 { "write" } else { "read" }).continuing(&first));
+        let second = researcher
+            .call(database, Ask::new(&onward, if task % 10 == 9 { "write" } else { "read" }).continuing(&first));
         if (team, task) == (0, 0) {
             let records = [first, second].map(|decided| decided.entry.hop.trace.map(|trace| trace.record));
             fs::write(dir.join("path.json"), json!(records).to_string())?;
@@ -127,15 +128,26 @@ fn reference(dir: &Path, seconds: f64) -> Result<f64> {
 
 impl fmt::Display for Audits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n| Audit of | Entries | Seconds | Entries a second | Against the reference | Cores | Peak MiB |")?;
+        writeln!(
+            f,
+            "\n| Audit of | Entries | Seconds | Entries a second | Against the reference | Cores | Peak MiB |"
+        )?;
         writeln!(f, "|---|--:|--:|--:|--:|--:|--:|")?;
-        for (name, run) in [("A tenth", &self.small), ("All bundles", &self.large), ("Decisions alone", &self.decisions_only)] {
+        for (name, run) in
+            [("A tenth", &self.small), ("All bundles", &self.large), ("Decisions alone", &self.decisions_only)]
+        {
             let Measured { entries, seconds, cores, peak_mib } = run;
             let rate = *entries as f64 / seconds;
             let ratio = rate / self.reference_records_per_second;
-            writeln!(f, "| {name} | {entries} | {seconds:.1} | {rate:.0} | {ratio:.1}× | {cores:.2} | {peak_mib:.0} |")?;
+            writeln!(
+                f,
+                "| {name} | {entries} | {seconds:.1} | {rate:.0} | {ratio:.1}× | {cores:.2} | {peak_mib:.0} |"
+            )?;
         }
         let (reference, growth) = (self.reference_records_per_second, self.large.seconds / self.small.seconds);
-        writeln!(f, "\nThe reference verifies {reference:.0} records a second. Ten times the entries take {growth:.1} times as long.")
+        writeln!(
+            f,
+            "\nThe reference verifies {reference:.0} records a second. Ten times the entries take {growth:.1} times as long."
+        )
     }
 }
