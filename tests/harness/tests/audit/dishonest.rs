@@ -142,7 +142,8 @@ fn a_widened_scope_is_caught() {
         };
         (entry.code, entry.link.record) = (None, allowed);
     };
-    let lies: [(&str, &dyn Fn(&mut Decision)); 4] = [
+    type Lie<'a> = &'a dyn Fn(&mut Decision);
+    let lies: [(&str, Lie); 4] = [
         ("write", &admit),
         ("read", &|entry| entry.effective_scope.extend(["write".to_owned()])),
         ("read", &|entry| entry.link.record.scope.extend(["write".to_owned()])),

@@ -28,7 +28,8 @@ fn entries(bytes: &Vec<u8>) -> Vec<Value> {
 fn contradictions(auditor: &Auditor, entries: &[Value]) -> String {
     let mut scribe = Scribe::new("forger", &[]);
     scribe.log_id = entries[0]["body"]["log_id"].as_str().unwrap().parse().unwrap();
-    scribe.rewrite(|all| *all = entries.iter().map(|entry| Entry::from_bytes(&json::to_bytes(entry)).unwrap()).collect());
+    scribe
+        .rewrite(|all| *all = entries.iter().map(|entry| Entry::from_bytes(&json::to_bytes(entry)).unwrap()).collect());
     scribe.boot(|_| {});
     let findings = auditor.audit_scribes(&[&scribe]).0["findings"].take();
     let found = findings.as_array().unwrap().iter().filter(|group| group["class"] == "contradicted");
@@ -52,7 +53,8 @@ fn member(entries: &[Value], kind: &str, pointer: &str) -> Value {
 
 #[test]
 fn in_an_attested_ledger() {
-    let [planner, researcher] = ["planner.bundle", "researcher.bundle"].map(|name| entries(&fs::read(fixture::path(name)).unwrap()));
+    let [planner, researcher] =
+        ["planner.bundle", "researcher.bundle"].map(|name| entries(&fs::read(fixture::path(name)).unwrap()));
     let (digest, key) = (json!(Digest::of(b"")), member(&planner, "boot", "/body/log_key"));
     let of = |kind, pointer| member(&researcher, kind, pointer);
     let lies = [
@@ -79,7 +81,12 @@ fn in_an_attested_ledger() {
 
     let lies = [
         ("delegation", "/body/credential_digest", digest, "its credential has another digest"),
-        ("delegation", "/body/credential/signature", of("call", "/body/proof/signature"), "the signature does not verify"),
+        (
+            "delegation",
+            "/body/credential/signature",
+            of("call", "/body/proof/signature"),
+            "the signature does not verify",
+        ),
         ("document", "/body/content/0/not_after", json!(1u64 << 40), "its chain is not what its digest names"),
         ("revocation", "/body/statements/0/issued_at", json!(1), "the signature on the revocation"),
         ("boot", "/body/agents/planner/identity", key, "the agent is not the credential's issuer"),
@@ -90,15 +97,18 @@ fn in_an_attested_ledger() {
 #[tokio::test]
 async fn in_a_ledger_with_appended_records_and_caller_offers() {
     let mut pair = Pair::start_with(|caller, _| {
-        caller.config["agents"]["planner"]["delegation"] = json!({"to": ["*"], "scope": ["search"], "max_lifetime": "1d"});
+        caller.config["agents"]["planner"]["delegation"] =
+            json!({"to": ["*"], "scope": ["search"], "max_lifetime": "1d"});
     })
     .await;
     pair.caller.config["agents"]["planner"]["peers"]["researcher"]["mutual"] = json!(true);
     pair.caller.reload().await.unwrap();
     for _ in 0..2 {
         let onward = Some(Onward { scope: vec!["search".into()], lifetime_seconds: 0 });
-        let exchange = call(&pair.planner, &pair.researcher, PrepareCallRequest { onward, ..task("search", b"x") }, None).await;
-        let append = AppendTraceRequest { call_id: exchange.prepared.call_id, trace: Some(facts()), ..Default::default() };
+        let exchange =
+            call(&pair.planner, &pair.researcher, PrepareCallRequest { onward, ..task("search", b"x") }, None).await;
+        let append =
+            AppendTraceRequest { call_id: exchange.prepared.call_id, trace: Some(facts()), ..Default::default() };
         pair.researcher.append_trace(append).await.unwrap();
     }
     let auditor = auditor_of(&pair).await;
@@ -110,7 +120,12 @@ async fn in_a_ledger_with_appended_records_and_caller_offers() {
     let lies = [
         ("trace", "/body/call_id", of("trace", "/body/call_id"), "about another call"),
         ("trace", "/body", foreign, "the agent did not sign the TRACE record"),
-        ("admission", "/body/caller", of("admission", "/body/caller"), "the offer that it gives for the caller is another's"),
+        (
+            "admission",
+            "/body/caller",
+            of("admission", "/body/caller"),
+            "the offer that it gives for the caller is another's",
+        ),
     ];
     assert_caught(&auditor, &honest, &lies);
 }
@@ -128,7 +143,8 @@ fn in_what_a_caller_keeps() {
     mallory.record(&world.onward, decided.entry.clone());
     decided.entry.link.record.parent_record_hash = Some("0".repeat(64));
     let mut moved = member(&honest, "outcome", "/body");
-    (moved["link"], moved["receipt"]) = (json!(ca2ad_ledger::event::Link::from(decided.entry.link.record)), Value::Null);
+    (moved["link"], moved["receipt"]) =
+        (json!(ca2ad_ledger::event::Link::from(decided.entry.link.record)), Value::Null);
     let lies = [
         ("outcome", "/body/receipt", mallory.receipt(), "the receipt is not from the agent that was called"),
         ("outcome", "/body", moved, "its link record has another parent than its call"),

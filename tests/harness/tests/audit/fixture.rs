@@ -30,7 +30,10 @@ fn version_1_bundles_pass_and_a_version_1_proof_holds() {
     let auditor = auditor();
     let audited = auditor.audit(&["planner.bundle", "researcher.bundle", "database.bundle"]);
     audited.assert_finds(&[], &[]);
-    assert_eq!(shape(&audited), ["0 research admitted", "1 db.read admitted", "1 db.write refused", "1 db.read refused"]);
+    assert_eq!(
+        shape(&audited),
+        ["0 research admitted", "1 db.read admitted", "1 db.write refused", "1 db.read refused"]
+    );
     assert_eq!((&audited.0["assurance"], &audited.0["proved"]["receipts"]), (&json!("simulated"), &json!(3)));
     let exit = auditor.run(&["verify-proof", "proof.json"]);
     assert!(exit.code == Some(0) && exit.stdout.contains("LOG_FORKED"), "{exit:?}");

@@ -62,7 +62,7 @@ fn a_ledger_that_lists_anothers_identity_does_not_speak_for_it() {
     world.query(world.ask("read").continuing(&admitted));
     let (mut mallory, _) = world.stranger();
     let stolen = ca2ad_ledger::event::AgentKeys { signature: None, ..world.researcher.signed_keys() };
-    mallory.boot(|boot| drop(boot.agents.insert("researcher".to_owned(), stolen)));
+    mallory.boot(|boot| boot.agents.extend([("researcher".to_owned(), stolen)]));
     mallory.name = "researcher".to_owned();
     mallory.record(&world.granted, false_refusal(&admitted));
 

@@ -48,9 +48,12 @@ async fn every_run_starts_with_a_boot_entry_that_names_its_keys_and_what_it_inhe
         "signature": boots[1]["agents"]["one"]["signature"],
     });
     let (identity, channel) = (&agent.identity_key, &agent.channel_key);
-    let statement = json!({"channel": channel, "identity": identity, "log_id": log_id(&first), "log_key": status.log_key});
+    let statement =
+        json!({"channel": channel, "identity": identity, "log_id": log_id(&first), "log_key": status.log_key});
     let signature = keys["signature"].as_str().unwrap().parse().unwrap();
-    assert!(node.client("one").key().await.verifies(format!("ca2ad/agent-keys/v1\0{statement}").as_bytes(), &signature));
+    assert!(
+        node.client("one").key().await.verifies(format!("ca2ad/agent-keys/v1\0{statement}").as_bytes(), &signature)
+    );
     let expected = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "log_id": log_id(&first),
