@@ -120,7 +120,7 @@ assurance = "software"
 [[grants]]
 uid = {uid}
 agent = "dev"
-verbs = ["verify", "install", "delegate", "revoke", "offer", "admit", "call", "seal", "open", "append", "read"]
+verbs = ["verify", "install", "delegate", "revoke", "offer", "admit", "call", "seal", "open", "append", "read", "check-mandates", "sign-mandates"]
 
 [[grants]]
 uid = {uid}

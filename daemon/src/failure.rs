@@ -20,6 +20,8 @@ pub struct Failure {
 pub enum Reason {
     /// A document or a peer failed one of the profile's checks.
     Profile(Code),
+    /// A mandate or a receipt failed one of AP2's.
+    Payment(ca2ad_ap2::Reason),
 
     // The client must act.
     InvalidArgument,
@@ -62,6 +64,18 @@ impl From<ca2ad_profile::Error> for Failure {
             code => Reason::Profile(code),
         };
         Self { reason, message: error.message }
+    }
+}
+
+impl Failure {
+    pub fn refusal(&self) -> Option<ca2ad_ap2::Refusal> {
+        if let Reason::Payment(reason) = self.reason { Some(reason.because(self)) } else { None }
+    }
+}
+
+impl From<ca2ad_ap2::Refusal> for Failure {
+    fn from(refusal: ca2ad_ap2::Refusal) -> Self {
+        Self { reason: Reason::Payment(refusal.reason), message: refusal.message }
     }
 }
 

@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 pub mod attestation;
+pub mod book;
 mod clock;
 pub mod config;
 pub mod dev;

@@ -14,6 +14,8 @@ use ca2ad_profile::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::book::Book;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     /// For each credential, when each revoker first revoked it.
@@ -27,6 +29,9 @@ pub struct Standing {
     /// Peers' checkpoints. No entry of a release without this member says anything of them.
     #[serde(default)]
     pub watch: Watch,
+    /// Of each agent that has a payment entry.
+    #[serde(default)]
+    pub books: BTreeMap<String, Book>,
     /// The highest time recorded since the last reset.
     pub mark_ms: u64,
 }
@@ -75,6 +80,12 @@ impl Standing {
                 self.agent(entry).chains.clear();
             }
             Event::Revocation(revocation) => self.revoke(entry, revocation),
+            Event::Payment(payment) => {
+                self.books
+                    .entry(entry.agent.clone().unwrap_or_default())
+                    .or_default()
+                    .apply(payment, entry.time_ms / 1000);
+            }
             _ => {}
         }
     }

@@ -2,13 +2,14 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 7] = [
     "ca2ad/v1/agent.proto",
     "ca2ad/v1/callee.proto",
     "ca2ad/v1/caller.proto",
     "ca2ad/v1/ledger.proto",
     "ca2ad/v1/node.proto",
     "ca2ad/v1/payload.proto",
+    "ca2ad/v1/payment.proto",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

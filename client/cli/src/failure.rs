@@ -73,6 +73,12 @@ impl From<ca2ad_evidence::Refusal> for Failure {
     }
 }
 
+impl From<ca2ad_ap2::Refusal> for Failure {
+    fn from(refusal: ca2ad_ap2::Refusal) -> Self {
+        Self::new(refusal.reason.name(), refusal.message)
+    }
+}
+
 impl From<clap::Error> for Failure {
     fn from(error: clap::Error) -> Self {
         let text = error.to_string();

@@ -62,7 +62,7 @@ pub fn fault(action: &str, path: &Path) -> impl Fn(io::Error) -> Failure {
 pub fn blame<E: Into<Failure>>(path: &Path) -> impl Fn(E) -> Failure {
     move |error| {
         let failure = error.into();
-        let of_content = ["CREDENTIAL", "DELEGATION", "REVOCATION", "SCOPE", "SEALED"];
+        let of_content = ["CREDENTIAL", "DELEGATION", "REVOCATION", "SCOPE", "SEALED", "AP2"];
         if of_content.iter().any(|word| failure.code.contains(word)) { failure.context(name(path)) } else { failure }
     }
 }

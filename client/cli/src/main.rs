@@ -17,11 +17,13 @@ mod inspect;
 mod ledger;
 mod output;
 mod payload;
+mod payments;
 mod revocations;
 mod root;
 mod show;
 mod status;
 mod tls;
+mod user;
 mod values;
 mod verify;
 
@@ -84,6 +86,12 @@ enum Verb {
     Seal(payload::Seal),
     Open(payload::Open),
     Append(ledger::Append),
+    /// Show an agent's payment key and budgets, and decode AP2 mandates
+    #[command(subcommand)]
+    Payments(payments::Verb),
+    /// Make a user's key, and sign AP2 mandates with it, offline
+    #[command(subcommand)]
+    User(user::Verb),
     /// Read, verify, back up and archive the ledger
     #[command(subcommand)]
     Ledger(ledger::Verb),
@@ -141,6 +149,8 @@ async fn main() -> ExitCode {
         Verb::Seal(args) => args.run(daemon, out).await,
         Verb::Open(args) => args.run(daemon, out).await,
         Verb::Append(args) => args.run(daemon, out).await,
+        Verb::Payments(verb) => verb.run(daemon, out).await,
+        Verb::User(verb) => verb.run(out),
         Verb::Ledger(verb) => verb.run(daemon, out).await,
         Verb::Collateral(verb) => verb.run(daemon, out).await,
         Verb::Evidence(args) => args.run(daemon, out).await,

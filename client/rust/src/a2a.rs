@@ -107,7 +107,7 @@ pub(crate) fn pairs(headers: Vec<v1::Header>) -> Vec<(String, String)> {
     headers.into_iter().map(|header| (header.name, header.value)).collect()
 }
 
-fn a2a_headers(headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>) -> Vec<v1::Header> {
+pub(crate) fn a2a_headers(headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>) -> Vec<v1::Header> {
     const READ: [&str; 3] = ["A2A-Version", "A2A-Extensions", "X-A2A-Extensions"];
     headers
         .into_iter()

@@ -102,6 +102,17 @@ pub enum Custody {
     Unknown,
 }
 
+impl Custody {
+    pub(crate) fn read(custody: v1::KeyCustody) -> Self {
+        match custody {
+            v1::KeyCustody::Memory => Self::Memory,
+            v1::KeyCustody::OperatorVisible => Self::OperatorVisible,
+            v1::KeyCustody::Private => Self::Private,
+            v1::KeyCustody::Unspecified => Self::Unknown,
+        }
+    }
+}
+
 impl Agent {
     /// Connects to the socket that `CA2AD_SOCKET` names, or to `/run/ca2ad/ca2ad.sock`.
     pub async fn connect() -> Result<Self> {
@@ -193,12 +204,7 @@ impl Description {
             Ok(InstalledChain { chain: Chain::required(installed.chain)?, problem })
         };
         Ok(Self {
-            identity_custody: match agent.identity_custody() {
-                v1::KeyCustody::Memory => Custody::Memory,
-                v1::KeyCustody::OperatorVisible => Custody::OperatorVisible,
-                v1::KeyCustody::Private => Custody::Private,
-                v1::KeyCustody::Unspecified => Custody::Unknown,
-            },
+            identity_custody: Custody::read(agent.identity_custody()),
             assurance: Assurance::read(agent.assurance()),
             name: agent.name,
             identity_key: agent.identity_key,

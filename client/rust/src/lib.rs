@@ -50,6 +50,7 @@ mod error;
 mod handle;
 mod ledger;
 mod outcome;
+pub mod payments;
 mod task;
 mod types;
 

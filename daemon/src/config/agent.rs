@@ -26,6 +26,7 @@ use serde::Deserialize;
 use super::{
     EvidencePolicy,
     cards::{self, CardFiles},
+    payments::{PaymentsConfig, PaymentsTable},
     values::{Span, TypedDigest, TypedKey},
 };
 use crate::{
@@ -47,7 +48,8 @@ pub struct AgentConfig {
     pub delegation: Option<DelegationBounds>,
     pub peers: BTreeMap<String, PeerConfig>,
     pub card: Option<Template>,
-    /// Those of the card, then cA2A's own.
+    pub payments: Option<PaymentsConfig>,
+    /// Those of the card, then cA2A's own and AP2.
     pub extensions: Vec<Declared>,
     pub(super) card_files: BTreeMap<String, Digest>,
 }
@@ -91,6 +93,7 @@ pub(super) struct AgentTable {
     trace_subject: Option<String>,
     card: Option<String>,
     delegation: Option<DelegationTable>,
+    payments: Option<PaymentsTable>,
     #[serde(default)]
     peers: BTreeMap<String, PeerTable>,
 }
@@ -204,8 +207,16 @@ impl AgentTable {
         let card = self.card.map(|name| files.template(name)).transpose()?;
         let own = [(message::URI, false), (extension::URI, self.require_extension)];
         let own = own.map(|(uri, required)| Declared { uri: uri.to_owned(), required });
+        let mut extensions: Vec<_> = card.iter().flat_map(Template::declared).chain(own).collect();
+        let payments = self.payments.map(|table| table.resolve(|name| peers.contains_key(name))).transpose()?;
+        if let Some(ap2) = payments.as_ref().map(|payments| payments.extension.clone()) {
+            let is_new = extensions.iter().all(|declared| declared.uri != ap2.uri);
+            require!(is_new, Config, "the card declares {}; leave that to the payments table", ap2.uri);
+            extensions.push(ap2);
+        }
         Ok(AgentConfig {
-            extensions: card.iter().flat_map(Template::declared).chain(own).collect(),
+            extensions,
+            payments,
             card,
             card_files: files.digests,
             trusted_roots: self.trusted_roots.into_iter().map(|key| key.0).collect(),

@@ -24,6 +24,8 @@ pub enum Verb {
     Open,
     Append,
     Read,
+    CheckMandates,
+    SignMandates,
     ReadLedger,
     Collateral,
     Admin,

@@ -4,6 +4,7 @@ mod agent;
 mod cards;
 mod evidence_policy;
 mod grants;
+mod payments;
 mod values;
 
 use std::{
@@ -17,6 +18,7 @@ pub use agent::{AgentConfig, DelegationBounds, PeerConfig};
 use ca2ad_profile::{crypto::Digest, json, text::quoted};
 pub use evidence_policy::EvidencePolicy;
 pub use grants::{Grants, Rights, Verb};
+pub use payments::{PaymentsConfig, Verifier};
 use serde::Deserialize;
 pub use values::Span;
 

@@ -11,6 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ca2ad_ap2::key::PrivateKey;
 use ca2ad_ledger::{checkpoint::Checkpoint, event::Custody};
 use ca2ad_profile::{
     crypto::{Digest, PublicKey, SecretKey, SigningKey},
@@ -126,20 +127,33 @@ impl Keyring {
 
     /// For a guest whose measurement does not cover its code: there, anyone's code derives the same key.
     pub fn expose_private_keys(&mut self) {
-        let private = self.secrets.agents.values_mut().filter(|agent| agent.identity.custody == Custody::Private);
-        private.for_each(|agent| agent.identity.custody = Custody::OperatorVisible);
+        let keys =
+            self.secrets.agents.values_mut().flat_map(|agent| agent.payment.iter_mut().chain([&mut agent.identity]));
+        keys.filter(|key| key.custody == Custody::Private).for_each(|key| key.custody = Custody::OperatorVisible);
     }
 
     /// The agent's identity key, which is made if it has none.
     pub fn identity(&mut self, agent: &str) -> (SigningKey, Custody) {
-        let custody = match self.source {
+        let custody = self.custody_of_new_keys();
+        let new = || AgentSecrets { identity: KeptKey { seed: Secret(SecretKey::generate()), custody }, payment: None };
+        let kept = &self.secrets.agents.entry(agent.to_owned()).or_insert_with(new).identity;
+        (SigningKey::from_seed(&kept.seed.0), kept.custody)
+    }
+
+    /// The payment key of an agent that has an identity. It is made if there is none, and goes when the identity does.
+    pub fn payment(&mut self, agent: &str) -> Option<(PrivateKey, Custody)> {
+        let custody = self.custody_of_new_keys();
+        let new = || KeptKey { seed: Secret(PrivateKey::generate_scalar()), custody };
+        let kept = self.secrets.agents.get_mut(agent)?.payment.get_or_insert_with(new);
+        Some((PrivateKey::from_scalar(&kept.seed.0)?, kept.custody))
+    }
+
+    fn custody_of_new_keys(&self) -> Custody {
+        match self.source {
             StateKeySource::None {} => Custody::Memory,
             StateKeySource::SevSnp { .. } if self.guest_is_closed => Custody::Private,
             _ => Custody::OperatorVisible,
-        };
-        let new = || AgentSecrets { identity: KeptKey { seed: Secret(SecretKey::generate()), custody } };
-        let kept = &self.secrets.agents.entry(agent.to_owned()).or_insert_with(new).identity;
-        (SigningKey::from_seed(&kept.seed.0), kept.custody)
+        }
     }
 
     /// The next [`Self::identity`] makes a new key.
@@ -161,16 +175,20 @@ impl Keyring {
         self.secrets.ledger_mac_keys.truncate(1);
     }
 
-    /// Forgets each identity that no operator could have seen, if one could see it under the new key.
+    /// Forgets each key that no operator could have seen, if one could see it under the new key.
     pub fn change_state_key(&mut self, source: &StateKeySource, state_key: Option<SecretKey>) -> Result<()> {
         require!(state_key.is_some(), Config, "a re-key needs a state key, and the config's source is \"none\"");
         (self.source, self.state_key) = (source.clone(), state_key);
         let is_derived = matches!(source, StateKeySource::SevSnp { .. });
-        self.secrets.agents.retain(|_, agent| {
-            let custody = &mut agent.identity.custody;
+        let survives = |key: &mut KeptKey| {
+            let custody = &mut key.custody;
             let is_unseen = *custody == Custody::Private || (*custody == Custody::Memory && self.guest_is_closed);
             *custody = if is_unseen { Custody::Private } else { Custody::OperatorVisible };
             is_derived || !is_unseen
+        };
+        self.secrets.agents.retain(|_, agent| {
+            agent.payment.take_if(|key| !survives(key));
+            survives(&mut agent.identity)
         });
         Ok(())
     }

@@ -119,3 +119,32 @@ fn a_private_key_that_was_once_exposed_stays_so() {
     ring.save().unwrap();
     assert_eq!(new_ring(&folder, &derived, true).identity("a").1, Custody::OperatorVisible);
 }
+
+#[test]
+fn a_key_file_of_version_1_gains_a_payment_key_and_keeps_its_identity() {
+    let folder = folder_with(VERSION_1.as_bytes());
+    let mut ring = open(&folder).unwrap();
+    let (made, _) = ring.payment("planner").unwrap();
+    ring.save().unwrap();
+    let mut ring = open(&folder).unwrap();
+    let (kept, custody) = ring.payment("planner").unwrap();
+    assert_eq!((kept.public(), custody), (made.public(), Custody::OperatorVisible));
+    assert_eq!(ring.identity("planner").0.public().to_string(), PLANNER);
+}
+
+#[test]
+fn a_payment_key_has_a_custody_of_its_own() {
+    let (folder, [_, file, derived]) = (TempDir::new().unwrap(), sources());
+    let mut ring = new_ring(&folder, &derived, false);
+    let identity = ring.identity("a").0.public();
+    ring.set_guest_closed(true);
+    let (private, custody) = ring.payment("a").unwrap();
+    assert_eq!(custody, Custody::Private);
+
+    let mut exposed = ring.clone();
+    exposed.expose_private_keys();
+    assert_eq!(exposed.payment("a").unwrap().1, Custody::OperatorVisible);
+    ring.change_state_key(&file, Some(SecretKey::generate())).unwrap();
+    assert_eq!(ring.identity("a").0.public(), identity);
+    assert_ne!(ring.payment("a").unwrap().0.public(), private.public());
+}

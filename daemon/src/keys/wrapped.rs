@@ -34,6 +34,9 @@ pub(super) struct Secrets {
 #[serde(deny_unknown_fields)]
 pub(super) struct AgentSecrets {
     pub identity: KeptKey,
+    /// Its seed is a P-256 scalar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payment: Option<KeptKey>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,7 +82,7 @@ pub(super) enum UnwrapError {
 pub(super) fn wrap(log_id: LogId, secrets: &Secrets, state_key: &SecretKey) -> Vec<u8> {
     // Roomy enough never to move, which would leave a copy behind.
     let mut plaintext =
-        Zeroizing::new(Vec::with_capacity(1024 + 256 * (secrets.agents.len() + secrets.ledger_mac_keys.len())));
+        Zeroizing::new(Vec::with_capacity(1024 + 512 * (secrets.agents.len() + secrets.ledger_mac_keys.len())));
     serde_json::to_writer(&mut *plaintext, secrets).expect("the secrets have string keys");
     let header = Header { version: VERSION, log_id, salt: to_b64u(&random::<32>()) };
     let ciphertext = header.key(state_key).seal(NONCE, &json::canonical_of(&header), &plaintext);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ca2ad_ledger::event::{self, Event, StateKeyKind};
 use ca2ad_profile::crypto::Digest;
 
-use super::{Agent, Node, agent::signed_keys};
+use super::{Agent, Node, agent::signed_keys, payments::PaymentKey};
 use crate::{
     attestation::derived_key,
-    config::{Config, Verb},
+    config::{AgentConfig, Config, Verb},
     failure::{Reason, Result, require},
     standing::forget_if_ahead,
 };
@@ -56,7 +56,10 @@ impl Admin<'_> {
         }
         let mut next = keyring.clone();
         let agents = Agent::all(&config, &mut next, &node.live.read().agents);
-        if config.agents.keys().any(|name| !running.agents.contains_key(name)) {
+        let may_have_new_keys = |(name, agent): (&String, &Arc<AgentConfig>)| {
+            running.agents.get(name).is_none_or(|before| before.payments.is_none() && agent.payments.is_some())
+        };
+        if config.agents.iter().any(may_have_new_keys) {
             next.save()?;
         }
         *keyring = next;
@@ -98,7 +101,8 @@ impl Admin<'_> {
         for (name, agent) in &mut agents {
             let ((identity, custody), previous_identity) = (next.identity(name), agent.public_keys().identity);
             if identity.public() == previous_identity {
-                Arc::make_mut(agent).custody = custody;
+                let kept = Arc::make_mut(agent);
+                (kept.custody, kept.payment) = (custody, PaymentKey::of(name, &kept.config, &mut next));
             } else {
                 *agent = Arc::new(Agent::new(name, agent.config.clone(), &mut next, Some(agent)));
                 rotations.push((

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ca2ad_ledger::{
-    event::{AgentKeys, Custody},
+    event::{self, AgentKeys, Custody},
     receipt::{Endorsement, Receipt},
 };
 use ca2ad_profile::{
@@ -24,6 +24,7 @@ use super::{
     callee::Admission,
     callers::{AppraisedCallers, KnownCallers},
     outcome::OpenCall,
+    payments::PaymentKey,
     session::Sessions,
 };
 use crate::{
@@ -39,6 +40,7 @@ pub struct Agent {
     pub config: Arc<AgentConfig>,
     pub custody: Custody,
     pub(super) keys: Arc<Keys>,
+    pub(super) payment: Option<PaymentKey>,
     trace_subject: String,
     pub(super) handshakes: Arc<Handles<Handshake>>,
     pub(super) peers: Arc<Handles<Peer>>,
@@ -101,6 +103,7 @@ impl Agent {
         Self {
             name: name.to_owned(),
             trace_subject: config.trace_subject.clone().unwrap_or_else(|| trace::did_of(keys.identity.public())),
+            payment: PaymentKey::of(name, &config, keyring),
             config,
             custody,
             keys,
@@ -117,6 +120,10 @@ impl Agent {
             identity: self.keys.identity.public(),
             custody: self.custody,
             channel: self.keys.channel.public(),
+            payment: self
+                .payment
+                .as_ref()
+                .map(|PaymentKey { key, custody }| event::PaymentKey { key: key.public().to_jwk(), custody: *custody }),
             policy_digest: self.config.policy.digest(),
             signature: None,
         }

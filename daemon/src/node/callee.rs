@@ -7,7 +7,7 @@ use ca2ad_ledger::event::{self, Event};
 use ca2ad_profile::{
     Code, Error,
     chain::Chain,
-    crypto::random,
+    crypto::{Digest, PublicKey, random},
     extension::{self, reply::ReplySealer},
     inbound::{self, Callee, Decision, Denial, Hop},
     json, limits,
@@ -37,7 +37,10 @@ pub struct Incoming {
 
 /// What an admission's handle stands for.
 pub(super) struct Admission {
-    pub call_id: ca2ad_profile::crypto::Digest,
+    pub call_id: Digest,
+    pub caller: PublicKey,
+    /// Kept only for an agent with payments, so that it can show that a mandate was sealed.
+    pub payload_digest: Option<Digest>,
     pub lineage: Lineage,
     pub onward: Option<Chain>,
     /// Absent unless the caller used our extension.
@@ -257,8 +260,16 @@ impl Unrecorded {
         });
         let can_seal_reply = reply.is_some();
         let lineage = Lineage { link, trace: hop.trace.as_ref().map(|record| record.hash()) };
+        let payload_digest = payload.as_deref().filter(|_| self.agent.payment.is_some()).map(Digest::of);
         let handle = self.slot.fill(
-            Admission { call_id: hop.call_id, lineage, onward: onward.clone(), reply },
+            Admission {
+                call_id: hop.call_id,
+                caller: hop.proof.body.subject,
+                payload_digest,
+                lineage,
+                onward: onward.clone(),
+                reply,
+            },
             self.limits.task_lifetime.0,
         );
         Ruling::Admitted(Box::new(Admitted {

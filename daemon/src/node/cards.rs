@@ -1,6 +1,7 @@
 //! The agent's own card, and those of its peers (P-2).
 
 use ca2ad_a2a::card::{self, Measurement, Terms, VerifiedCard};
+use ca2ad_ap2::binding;
 use ca2ad_profile::{crypto::Digest, extension, inbound::Requirement, message};
 use serde_json::{Value, json};
 
@@ -17,7 +18,7 @@ pub enum PeerKey {
 
 impl Live {
     /// The entries for `capabilities.extensions`. The reference warns of any other parameter in the profile's.
-    pub(super) fn declarations(&self, agent: &Agent) -> [Value; 2] {
+    pub(super) fn declarations(&self, agent: &Agent) -> Vec<Value> {
         // The profile has no word for simulated evidence, and "hardware" would be a lie.
         let demand = match agent.config.require_caller_attestation {
             Requirement::Simulated => Requirement::Any,
@@ -29,10 +30,13 @@ impl Live {
             .iter()
             .map(|own| Measurement { platform: own.view().platform.to_string(), measurement: own.measurement() });
         let terms = Terms { identity: Some(agent.keys.identity.public()), measurements: measurements.collect() };
-        [
+        let own = [
             json!({"uri": message::URI, "required": false, "params": {"require_caller_attestation": demand}}),
             json!({"uri": extension::URI, "required": agent.config.require_extension, "params": terms}),
-        ]
+        ];
+        let ap2 =
+            agent.config.payments.iter().map(|payments| binding::card_entry(&payments.extension, &payments.roles));
+        own.into_iter().chain(ap2).collect()
     }
 }
 

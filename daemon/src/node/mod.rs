@@ -18,6 +18,7 @@ mod collateral;
 mod offer;
 mod outcome;
 mod payload;
+pub mod payments;
 mod provenance;
 mod revocation;
 mod session;
@@ -73,6 +74,8 @@ pub struct Node {
     derive: Derive,
     signatures: SignatureCache,
     witness: witness::Witness,
+    /// By agent. Kept for agents that the config has dropped, like their holdings.
+    desks: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<payments::Desk>>>>,
     /// Ticks after each reload, so that open streams check their grants again.
     pub reloads: watch::Sender<()>,
     pub stopping: CancellationToken,

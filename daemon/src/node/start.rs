@@ -16,7 +16,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Agent, Holdings, Live, Node, agent::signed_keys, revocation::Revocations, witness::Witness};
+use super::{
+    Agent, Holdings, Live, Node, agent::signed_keys, payments::Desk, revocation::Revocations, witness::Witness,
+};
 use crate::{
     attestation::{
         Guest, Stature,
@@ -120,6 +122,7 @@ impl Node {
             guest,
             derive,
             witness: Witness::new(standing.watch),
+            desks: Mutex::new(standing.books.into_iter().map(|(name, book)| (name, Desk::restore(book))).collect()),
             signatures: SignatureCache::default(),
             reloads: watch::Sender::new(()),
             stopping: CancellationToken::new(),

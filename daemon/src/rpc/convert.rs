@@ -127,21 +127,25 @@ pub fn checkpoint(checkpoint: &Checkpoint) -> v1::Checkpoint {
     v1::Checkpoint { note: checkpoint.note().to_owned(), size: checkpoint.size(), root: checkpoint.root().to_string() }
 }
 
+pub fn custody(custody: Custody) -> i32 {
+    match custody {
+        Custody::Memory => v1::KeyCustody::Memory,
+        Custody::Private => v1::KeyCustody::Private,
+        Custody::OperatorVisible => v1::KeyCustody::OperatorVisible,
+    }
+    .into()
+}
+
 pub fn description(description: Description) -> v1::AgentDescription {
     let (agent, keys) = (&description.agent, description.agent.public_keys());
     let installed = |(chain, problem): &(Chain, Option<ca2ad_profile::Code>)| v1::InstalledChain {
         chain: Some(chain_summary(chain)),
         problem: problem.map(|code| code.name().to_owned()).unwrap_or_default(),
     };
-    let custody = match keys.custody {
-        Custody::Memory => v1::KeyCustody::Memory,
-        Custody::Private => v1::KeyCustody::Private,
-        Custody::OperatorVisible => v1::KeyCustody::OperatorVisible,
-    };
     v1::AgentDescription {
         name: agent.name.clone(),
         identity_key: keys.identity.to_string(),
-        identity_custody: custody.into(),
+        identity_custody: custody(keys.custody),
         channel_key: keys.channel.to_string(),
         assurance: assurance(Some(description.assurance)),
         trusted_roots: agent.config.trusted_roots.iter().map(ToString::to_string).collect(),

@@ -8,6 +8,7 @@ mod convert;
 mod ledger;
 mod node;
 mod payload;
+mod payment;
 mod status;
 
 use std::sync::Arc;
@@ -49,7 +50,8 @@ pub fn add_services(node: &Arc<Node>, routes: &mut RoutesBuilder) -> Vec<&'stati
         caller_service_server::CallerServiceServer,
         ledger_service_server::LedgerServiceServer,
         node_service_server::NodeServiceServer,
-        payload_service_server::PayloadServiceServer
+        payload_service_server::PayloadServiceServer,
+        payment_service_server::PaymentServiceServer
     )
 }
 
@@ -82,6 +84,8 @@ macro_rules! for_agent {
 }
 
 for_agent! {
+    DescribePaymentsRequest CheckSendRequest CheckRequestRequest CheckReplyRequest SignCartRequest SignCheckoutRequest
+    CloseMandatesRequest SettleRequest SignReceiptRequest ListBudgetsRequest
     DescribeRequest VerifyChainRequest InstallChainRequest UninstallChainRequest DelegateRequest RevokeRequest
     ImportRevocationsRequest ReleaseRequest OfferRequest IssueChallengeRequest AdmitRequest ReplyRequest
     SealChunkRequest StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest FinishCallRequest OpenChunkRequest

@@ -12,6 +12,7 @@ impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
         let (code, reason) = match failure.reason {
             Reason::Profile(code) => (of_profile(code), code.name()),
+            Reason::Payment(reason) => (Code::FailedPrecondition, reason.name()),
             Reason::InvalidArgument => (Code::InvalidArgument, "INVALID_ARGUMENT"),
             Reason::InvalidCard => (Code::InvalidArgument, "INVALID_CARD"),
             Reason::InvalidCollateral => (Code::InvalidArgument, "INVALID_COLLATERAL"),

@@ -17,7 +17,10 @@ use ca2ad_profile::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::watch::{Alarm, Held};
+use crate::{
+    payment::Payment,
+    watch::{Alarm, Held},
+};
 
 macro_rules! events {
     ($($variant:ident($body:ty) $kind:literal,)*) => {
@@ -57,6 +60,7 @@ events! {
     Admission(Box<Decision>) "admission",
     Refusal(Box<Decision>) "refusal",
     Trace(Trace) "trace",
+    Payment(Box<Payment>) "payment",
     Archive(Archive) "archive",
     Alarm(Alarm) "alarm",
 }
@@ -133,6 +137,8 @@ pub struct AgentKeys {
     pub identity: PublicKey,
     pub custody: Custody,
     pub channel: ChannelKey,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payment: Option<PaymentKey>,
     pub policy_digest: Digest,
     /// By the identity key, over [`Self::statement`]. Without it, anyone's log could list this identity.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -147,6 +153,13 @@ impl AgentKeys {
             serde_json::json!({"identity": identity, "channel": channel, "log_id": log_id, "log_key": log_key});
         json::tagged("ca2ad/agent-keys/v1", &statement)
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PaymentKey {
+    /// A public P-256 JWK.
+    pub key: Value,
+    pub custody: Custody,
 }
 
 /// Who could have seen a private key.

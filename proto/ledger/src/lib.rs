@@ -9,6 +9,7 @@ pub mod commits;
 pub mod entry;
 pub mod event;
 pub mod frontier;
+pub mod payment;
 pub mod receipt;
 pub mod segment;
 pub mod stub;

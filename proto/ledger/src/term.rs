@@ -9,7 +9,7 @@ use crate::event::{Event, Hop, Link, SignedTrace};
 pub enum Field {
     CallId,
     RecordId,
-    /// Of a link record or a TRACE record.
+    /// Of a link record or a TRACE record, or the id of a mandate.
     RecordHash,
     ParentRecordHash,
     /// A credential's id or digest.
@@ -46,6 +46,16 @@ impl Event {
             Self::Trace(appended) => {
                 terms.add(Field::CallId, appended.call_id);
                 terms.trace(&appended.trace);
+            }
+            Self::Payment(payment) => {
+                payment.admission.iter().for_each(|call_id| terms.add(Field::CallId, call_id));
+                let opens = payment.charges.iter().map(|charge| &charge.open);
+                payment
+                    .mandate
+                    .iter()
+                    .chain(&payment.pays)
+                    .chain(opens)
+                    .for_each(|id| terms.add(Field::RecordHash, id));
             }
             Self::Boot(_) | Self::Config(_) | Self::Rekey(_) | Self::Rotation(_) | Self::Clock(_) => {}
             Self::Uninstall(_) | Self::Appraisal(_) | Self::Collateral(_) | Self::Archive(_) => {}

@@ -150,6 +150,18 @@ rpcs! {
         seal(SealRequest, agent) -> SealResponse;
         open(OpenRequest, agent) -> OpenResponse;
     }
+    payment_service_client::PaymentServiceClient {
+        describe_payments(DescribePaymentsRequest, agent) -> DescribePaymentsResponse;
+        check_send(CheckSendRequest, agent) -> CheckSendResponse;
+        check_request(CheckRequestRequest, agent) -> CheckRequestResponse;
+        check_reply(CheckReplyRequest, agent) -> CheckReplyResponse;
+        sign_cart(SignCartRequest, agent) -> SignCartResponse;
+        sign_checkout(SignCheckoutRequest, agent) -> SignCheckoutResponse;
+        close_mandates(CloseMandatesRequest, agent) -> CloseMandatesResponse;
+        settle(SettleRequest, agent) -> SettleResponse;
+        sign_receipt(SignReceiptRequest, agent) -> SignReceiptResponse;
+        list_budgets(ListBudgetsRequest, agent) -> ListBudgetsResponse;
+    }
     ledger_service_client::LedgerServiceClient {
         append_trace(AppendTraceRequest, agent) -> AppendTraceResponse;
         get_entry(GetEntryRequest, agent) -> GetEntryResponse;

@@ -17,8 +17,21 @@ use tempfile::TempDir;
 use crate::{Client, Exit, Process, Rpc, Signal, ca2actl, ca2ad, wait_for};
 
 /// Every verb that a grant can give for an agent.
-pub const AGENT_VERBS: [&str; 11] =
-    ["verify", "install", "delegate", "revoke", "offer", "admit", "call", "seal", "open", "append", "read"];
+pub const AGENT_VERBS: [&str; 13] = [
+    "verify",
+    "install",
+    "delegate",
+    "revoke",
+    "offer",
+    "admit",
+    "call",
+    "seal",
+    "open",
+    "append",
+    "read",
+    "check-mandates",
+    "sign-mandates",
+];
 
 pub struct Node {
     /// The config, as JSON. Every start and reload writes it out as TOML.

@@ -72,6 +72,7 @@ fn describe(event: &Event) -> String {
         Event::Refusal(decision) => format!("{}, {}", request(decision), decision.code.as_deref().unwrap_or_default()),
         Event::Alarm(alarm) => alarm.to_string(),
         Event::Archive(archive) => format!("{} from {} on", count(archive.entries, "entry"), archive.first),
+        Event::Payment(payment) => crate::payments::summary(payment),
         Event::Trace(appended) => format!("call {}: record {}", short(appended.call_id), short(appended.trace.hash)),
     }
 }

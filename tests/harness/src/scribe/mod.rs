@@ -157,7 +157,14 @@ impl Scribe {
 
     pub fn signed_keys(&self) -> AgentKeys {
         let (identity, channel, policy_digest) = (self.key(), self.channel.public(), self.policy.digest());
-        let keys = AgentKeys { identity, custody: Custody::OperatorVisible, channel, policy_digest, signature: None };
+        let keys = AgentKeys {
+            payment: None,
+            identity,
+            custody: Custody::OperatorVisible,
+            channel,
+            policy_digest,
+            signature: None,
+        };
         AgentKeys { signature: Some(self.identity.sign(&keys.statement(self.log_id, self.log_key.public()))), ..keys }
     }
 

@@ -9,6 +9,7 @@ mod doctor;
 mod evidence;
 mod ledger;
 mod offline;
+mod payments;
 mod usage;
 mod vendor;
 

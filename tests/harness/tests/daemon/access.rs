@@ -30,6 +30,9 @@ async fn try_everything(agent: &Client) -> BTreeMap<&'static str, (&'static [&'s
     attempt!(["seal"]; seal);
     attempt!(["open"]; open);
     attempt!(["append"]; append_trace);
+    attempt!(AGENT_VERBS; describe_payments list_budgets);
+    attempt!(["check-mandates"]; check_send check_request check_reply);
+    attempt!(["sign-mandates"]; sign_cart sign_checkout close_mandates settle sign_receipt);
     attempt!(["read", "read-ledger"]; get_entry list_entries follow_entries prove_inclusion prove_consistency);
     attempt!(["read-ledger"]; export);
     attempt!(["collateral", "admin"]; get_evidence add_collateral);

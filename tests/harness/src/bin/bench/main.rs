@@ -4,6 +4,7 @@ mod attested;
 mod audit;
 mod caller;
 mod load;
+mod mandates;
 mod report;
 mod servers;
 mod usage;
@@ -49,6 +50,9 @@ struct Options {
     /// Measures only the audit.
     #[arg(long)]
     only_audit: bool,
+    /// Measures only the AP2 chain, which needs no server and no disk.
+    #[arg(long)]
+    only_mandates: bool,
     /// The reference's listen queue. It ships with 5, which leaves most of 64 clients waiting for TCP's retries.
     #[arg(long, default_value_t = 128)]
     reference_backlog: u16,
@@ -58,6 +62,14 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
+    let mandates = mandates::measure(options.rounds, options.calls.into()).context("the AP2 chain")?;
+    if options.only_mandates {
+        print!("{mandates}");
+        if options.json {
+            println!("{}", serde_json::json!({"mandates": mandates}));
+        }
+        return Ok(());
+    }
     let built = env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
     let disk = options.disk.as_ref().unwrap_or(&built);
     ensure!(
@@ -109,9 +121,11 @@ async fn main() -> Result<()> {
     print!("{report}");
     attested.iter().for_each(|attested| print!("{attested}"));
     audit.iter().for_each(|audit| print!("{audit}"));
+    print!("{mandates}");
     if options.json {
         let mut json = report.to_json();
         json["audit"] = serde_json::to_value(audit)?;
+        json["mandates"] = serde_json::to_value(mandates)?;
         json["attested"] = serde_json::to_value(attested)?;
         println!("{json}");
     }

@@ -2,6 +2,7 @@
 //! `tests/conformance` builds and starts it.
 
 mod a2a;
+mod ap2;
 mod ca2a;
 mod case;
 mod evidence;
@@ -25,6 +26,7 @@ struct Arguments {
 enum Group {
     Ca2a,
     A2a,
+    Ap2,
     Evidence,
 }
 
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         failures += match group {
             Group::Ca2a => ca2a::SUITE.run(&data.join("vectors")),
             Group::A2a => a2a::run(&data.join("vectors")),
+            Group::Ap2 => ap2::run(&data.join("vectors")),
             Group::Evidence => evidence::run(&data.join("evidence")),
         };
     }

@@ -1,0 +1,9 @@
+//! AP2 through real daemons, by way of `ca2ad-client`.
+
+mod binding;
+mod budgets;
+mod carts;
+mod config;
+mod market;
+mod receipts;
+mod signing;
