@@ -12,24 +12,38 @@ function graphOf({ drawn, folds }, full) {
   // The node of each credential's holder, by the credential's digest.
   const holders = new Map();
 
-  function drawChain({ chain, findings }) {
-    const known = chain.findLastIndex(credential => holders.has(credential.digest));
+  /** Draws what is not yet drawn of the first `length` credentials, and returns the last one's holder, or the root. */
+  function drawChain({ chain, findings }, length) {
+    const known = chain.slice(0, length).findLastIndex(credential => holders.has(credential.digest));
     let above = holders.get(chain[known]?.digest) ?? `root-${chain[0].issuer}`;
     if (known < 0) nodes.set(above, rootBox(chain[0].issuer, findings));
-    const skipped = chain.length - known - 1 > DRAWN_CREDENTIALS ? chain.length - known - 4 : 0;
-    for (let at = known + 1; at < chain.length; at++) {
-      const isFold = skipped > 0 && at === known + 2;
-      if (isFold) at += skipped - 1;
-      const { digest, scope } = chain[at];
-      const id = isFold ? `fold-${digest}` : digest;
-      const assurance = [...full.values()].find(hop => hop.caller.key === chain[at].subject)?.caller.assurance;
-      nodes.set(id, isFold ? el('div.box.fold', `${number(skipped)} more delegations`)
-        : agentBox({ ...holderOf(chain[at]), assurance }, grant(chain[at], chain[at - 1]?.scope ?? scope)));
-      if (!isFold) holders.set(digest, id);
+    const add = (id, box) => {
+      nodes.set(id, box);
       connect(above, id, 'delegates');
       above = id;
+    };
+    for (let at = known + 1; at < length; at++) {
+      const credential = chain[at];
+      const assurance = [...full.values()].find(hop => hop.caller.key === credential.subject)?.caller.assurance;
+      add(credential.digest, agentBox({ ...holderOf(credential), assurance }, grant(credential, chain[at - 1]?.scope)));
+      holders.set(credential.digest, credential.digest);
+      if (length - at > DRAWN_CREDENTIALS) {
+        const skipped = length - at - 3;
+        at += skipped;
+        add(`fold-${chain[at].digest}`, el('div.box.fold', `${skipped} more delegations`));
+      }
     }
     return above;
+  }
+
+  /** A caller may act under a credential that came to it some other way than with the call that it continues. */
+  function drawOwnGrant(hop, box, holder) {
+    const leaf = hop.chain.at(-1);
+    if (holders.has(leaf.digest)) return;
+    const issuer = drawChain(hop, hop.chain.length - 1);
+    if (issuer !== box && !edges.has(`${issuer} ${box}`)) connect(issuer, box, 'delegates');
+    nodes.get(box).append(...nodesOf(grant(leaf, hop.chain.at(-2)?.scope, holder)));
+    holders.set(leaf.digest, box);
   }
 
   function drawFold({ parent, nearest, where, size, refusals, worst }) {
@@ -48,16 +62,10 @@ function graphOf({ drawn, folds }, full) {
     const { onward, callee } = hop;
     const parent = full.has(row.parent) && `hop-${row.parent.id}`;
     if (!row.parent) {
-      connect(drawChain(hop), id, ...call(row, hop));
+      connect(drawChain(hop, hop.chain.length), id, ...call(row, hop));
     } else if (parent) {
       connect(parent, id, ...call(row, hop));
-      // A caller may act under a grant of its own, and not under what its parent passed on.
-      const leaf = hop.chain.at(-1).digest;
-      if (leaf !== full.get(row.parent).onward?.digest) {
-        const isNew = !holders.has(leaf);
-        const holder = drawChain(hop);
-        if (isNew) connect(holder, parent, 'delegates');
-      }
+      drawOwnGrant(hop, parent, full.get(row.parent).callee.key);
     }
     nodes.set(id, agentBox(callee, onward && grant(onward, hop.chain.at(-1).scope, callee.key)));
     nodes.get(id).dataset.hop = row.id;

@@ -1,6 +1,6 @@
 // Values as people read them. `el` is the only way into the page, so outside text is never markup.
 
-const UNSEEN = /[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const UNSEEN = /[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]|[^\S ]/gu;
 
 /** Spells out whatever would not show, or would reorder its neighbours. */
 const clean = text => String(text).replace(UNSEEN, found => `\\u{${found.codePointAt(0).toString(16)}}`);
