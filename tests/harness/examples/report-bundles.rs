@@ -9,7 +9,7 @@ use ca2ad_tests::{Ask, Decided, Root, Scribe, terms};
 use serde_json::json;
 
 /// Follows a word that says which field it is in.
-const MARKUP: &str = "</script><!--<script><img src=x onerror=alert(1)>\u{202e}\u{1b}\n\"'&amp;";
+const MARKUP: &str = "</script><img src=x onerror=alert(1)><!--<script>\u{202e}\u{1b}\n\"'&amp;";
 
 struct World {
     root: Root,

@@ -6,19 +6,19 @@ import stat
 import pytest
 from playwright.sync_api import expect
 
-SHOWN = "</script><!--<script><img src=x onerror=alert(1)>\\u{202e}\\u{1b}\\u{a}\"'&amp;"
+SHOWN = "</script><img src=x onerror=alert(1)><!--<script>\\u{202e}\\u{1b}\\u{a}\"'&amp;"
 
 
 def test_markup_and_unseen_characters_are_shown_as_text(folder, show):
     hostile = folder("hostile")
     # A file's name cannot have a slash, but its path can.
     (hostile.path / "file<").mkdir()
-    name = "file</script><!--<script><img src=x>\u202e"
+    name = "file</script><img src=x><!--<script>\u202e"
     (hostile.path / "database.bundle").rename(hostile.path / name)
     page = show(hostile.report("planner.bundle", "researcher.bundle", name, status=1))
     evidence = page.locator("#evidence")
 
-    expect(page.locator(".bundle h3").last).to_have_text("file</script><!--<script><img src=x>\\u{202e}")
+    expect(page.locator(".bundle h3").last).to_have_text("file</script><img src=x><!--<script>\\u{202e}")
     page.locator(".call").nth(2).click()
     expect(evidence).to_contain_text("reason" + SHOWN)
     page.locator(".call").nth(1).click()
@@ -31,6 +31,7 @@ def test_markup_and_unseen_characters_are_shown_as_text(folder, show):
     for summary in page.locator("summary").all():
         summary.click()
     expect(evidence.locator("pre")).to_have_count(4)
+    expect(evidence.locator("pre").first).to_contain_text("record</script><img src=x onerror=alert(1)><!--<script>")
     expect(page.locator("img")).to_have_count(0)
     assert not {"\u202e", "\x1b"} & set(page.locator("main").inner_html())
 
