@@ -68,6 +68,7 @@ codes! {
         HopAfterRefusal "HOP_AFTER_REFUSAL" "A request continues one that was refused",
         HopReparented "HOP_REPARENTED" "A hop's parent is not the admission that it continues",
         CallReplayed "CALL_REPLAYED" "The ledger decides one request twice",
+        BudgetExceeded "BUDGET_EXCEEDED" "An agent's reservations exceed an open mandate's budget, or its number of uses",
         BadChain "BAD_CHAIN" "A chain that was accepted does not verify, or was outside its validity",
         BadHolderProof "BAD_HOLDER_PROOF" "A holder proof does not verify, or is not for its entry",
         BadTraceRecord "BAD_TRACE_RECORD" "A TRACE record does not verify, or is not for its entry",

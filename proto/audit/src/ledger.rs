@@ -10,7 +10,7 @@ use ca2ad_profile::{
     text::quoted,
 };
 
-use crate::{Audit, Code, finding::Finding, scan::evidence::Judged, sighting::Key};
+use crate::{Audit, Code, finding::Finding, payments::Books, scan::evidence::Judged, sighting::Key};
 
 /// A bundle whose entries hash to a checkpoint that its last run signed.
 pub struct Ledger {
@@ -23,6 +23,7 @@ pub struct Ledger {
     /// At least one.
     pub runs: Vec<Run>,
     pub revocations: Revocations,
+    pub books: Books,
     /// Each identity that a rotation ended, in order, with the entry and the new one.
     pub rotations: Vec<(u64, PublicKey, PublicKey)>,
     pub retired: HashSet<Key>,

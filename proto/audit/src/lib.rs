@@ -14,6 +14,7 @@ pub mod bundle;
 mod finding;
 mod graph;
 mod ledger;
+mod payments;
 mod policy;
 pub mod proof;
 mod scan;
@@ -64,6 +65,7 @@ impl<'a> Audit<'a> {
         audit.check_claims()?;
         audit.check_operators();
         audit.join()?;
+        audit.check_payments();
         Ok(audit)
     }
 

@@ -57,6 +57,7 @@ impl Selection {
                 self.add_link(outcome.link.as_ref());
             }
             Event::Trace(trace) => drop(self.calls.insert(trace.call_id)),
+            Event::Payment(payment) => self.calls.extend(payment.admission),
             Event::Appraisal(appraisal) => self.add_evidence(&appraisal.appraised),
             Event::Delegation(delegation) => drop(self.needed.insert(delegation.parent_chain)),
             _ => {}
@@ -81,6 +82,8 @@ impl Selection {
                 self.calls.contains(&outcome.call_id) || outcome.link.iter().any(|link| self.is_named(link))
             }
             Event::Trace(trace) => self.calls.contains(&trace.call_id),
+            Event::Payment(payment) => payment.admission.is_some_and(|call| self.calls.contains(&call)),
+            Event::Alarm(alarm) => self.calls.contains(&alarm.call_id),
             Event::Appraisal(_) => self.needed.contains(&hash),
             Event::Document(document) => self.needed.contains(&document.digest),
             _ => false,

@@ -3,7 +3,10 @@
 use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result};
-use ca2ad_ledger::event::Event;
+use ca2ad_ledger::{
+    event::Event,
+    payment::{Action, Money, Payment},
+};
 use ca2ad_profile::chain::Chain;
 use ca2ad_tests::{Ask, Decided, Root, Scribe, terms};
 use serde_json::json;
@@ -42,6 +45,11 @@ fn hostile() -> World {
         entry.link = entry.link.record.clone().into();
     });
     world.researcher.finish(&refused);
+    let amount = Some(Money { minor_units: 1999, currency: "USD".to_owned() });
+    let (admission, peer_name) = (Some(assigned.entry.hop.call_id), Some(format!("peer{MARKUP}")));
+    let paid =
+        Payment { action: Action::Accepted, amount, covered: Some(true), admission, peer_name, ..Payment::default() };
+    world.researcher.append(Event::Payment(paid.into()));
     world
 }
 

@@ -36,6 +36,14 @@ def test_markup_and_unseen_characters_are_shown_as_text(folder, show):
     assert not {"\u202e", "\x1b"} & set(page.locator("main").inner_html())
 
 
+def test_a_payment_is_shown_as_text_and_leads_to_its_call(folder, show):
+    page = show(folder("hostile").report(status=1))
+    expect(page.locator(".payment")).to_contain_text("accepted 19.99 USD")
+    expect(page.locator(".payment")).to_contain_text("peer" + SHOWN)
+    page.locator(".payment button").click()
+    expect(page.locator("#hops .capability")).to_have_text(["research"])
+
+
 def test_a_name_that_the_policy_does_not_list_is_marked(folder, show):
     page = show(folder("hostile").report(status=1))
     parties = page.locator(".party", has_text="agent</script>")

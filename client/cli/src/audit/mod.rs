@@ -42,7 +42,7 @@ pub struct AuditArgs {
     /// Write a proof that verifies alone for each ledger that contradicts what it signed
     #[arg(long, value_name = "DIR")]
     proofs: Option<PathBuf>,
-    /// Print at most this many hops, those of the worst tasks first. All are checked
+    /// Print at most this many hops, those of the worst tasks first, and as many payments. All are checked
     #[arg(long, value_name = "N", default_value_t = 100)]
     max_hops: usize,
 }
@@ -77,7 +77,7 @@ impl AuditArgs {
         page.map(|page| page.write(&audit, &report)).transpose()?;
         let mut json = json::to_value(&report);
         (json["shown_hops"], json["proofs"]) = (json::to_value(&hops), proofs.clone().into());
-        out.print(terminal::draw(&report, &hops, &proofs), &json)?;
+        out.print(terminal::draw(&report, &hops, self.max_hops, &proofs), &json)?;
         Ok(if report.verified { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use ca2ad_audit::{
     Class,
-    view::{Basis, BundleSummary, Findings, Hop, HopResult, Party, Report},
+    view::{Basis, BundleSummary, Findings, Hop, HopResult, Party, Payment, Report},
 };
 use ca2ad_profile::offer::Assurance;
 
@@ -14,7 +14,8 @@ const INSTANCES: usize = 3;
 /// Deeper hops are not indented further.
 const MAX_INDENT: usize = 24;
 
-pub fn draw(report: &Report, hops: &[Hop], proofs: &[String]) -> String {
+/// `most` is how many payments to show.
+pub fn draw(report: &Report, hops: &[Hop], most: usize, proofs: &[String]) -> String {
     let mut sections = vec![verdict(report)];
     sections.extend(findings(report, Class::Contradicted, "Contradicted", Vec::new()));
     sections.extend(findings(report, Class::Missing, "Missing", Vec::new()));
@@ -26,6 +27,7 @@ pub fn draw(report: &Report, hops: &[Hop], proofs: &[String]) -> String {
         sections
             .push(format!("{} more checked and not shown; raise --max-hops, or see --html.", count(unshown, "hop")));
     }
+    sections.extend((report.payments.entries > 0).then(|| payments(report, most)));
     sections.extend(
         (!proofs.is_empty())
             .then(|| section("Proofs, for `ca2actl verify-proof`", proofs.iter().map(|path| clean(path)))),
@@ -108,6 +110,37 @@ fn bundle(bundle: &BundleSummary) -> String {
     let assurance = ledger.runs.iter().map(|run| run.assurance).min().unwrap_or(Assurance::Software);
     let (runs, end) = (count(ledger.runs.len(), "run"), show::time(ledger.last_ms / 1000));
     format!("{name}  {operator}: {extent} to {end}, {runs}, {assurance}")
+}
+
+fn payments(report: &Report, most: usize) -> String {
+    let all = &report.payments;
+    let agent = |name: &str, bundle: usize| {
+        format!("{} in {}", paint(BOLD, clean(name)), paint(CYAN, clean(&report.bundles[bundle].name)))
+    };
+    let budgets = all.budgets.iter().take(most).map(|account| {
+        let budget = account.budget.as_ref().map(|budget| format!(" of {budget}")).unwrap_or_default();
+        let (who, uses) = (agent(&account.agent, account.bundle), count(account.uses, "use"));
+        format!("{who} has spent {}{budget} under {}, in {uses}", account.spent, show::short(account.open_mandate))
+    });
+    let latest = &all.latest[all.latest.len().saturating_sub(most)..];
+    let lines = latest.iter().map(|one| format!("{} {}", agent(&one.agent, one.bundle), payment(one)));
+    let (entries, refusals) = (count(all.entries, "entry"), count(all.refusals, "refusal"));
+    let extent =
+        if (latest.len() as u64) < all.entries { format!("; the latest {}", latest.len()) } else { String::new() };
+    section(&format!("Payments, by each ledger's word: {entries}, {refusals}{extent}"), budgets.chain(lines))
+}
+
+fn payment(payment: &Payment) -> String {
+    let action = format!("{:?}", payment.action).to_lowercase();
+    let mut parts = vec![payment.amount.iter().fold(action, |action, amount| action + " " + amount)];
+    parts.extend(payment.data_key.as_deref().and_then(|key| key.rsplit('.').next()).map(clean));
+    parts.extend(payment.peer_name.iter().map(|peer| format!("with {}", clean(peer))));
+    parts.extend(payment.code.iter().map(|code| paint(RED, clean(code))));
+    parts.extend(payment.covered.map(|covered| match payment.admission.filter(|_| covered) {
+        Some(call) => paint(DIM, format_args!("sealed in the call {}", show::short(call))),
+        None => paint(DIM, "not covered by a holder proof"),
+    }));
+    parts.join(", ")
 }
 
 fn task(hops: &[Hop]) -> String {

@@ -82,12 +82,8 @@ impl Audit<'_> {
             };
         }
         let (bundle, ledger) = (call.place.bundle, self.ledger(call.place.bundle));
-        let first = self.sightings.partition_point(|other| (other.call, other.place.bundle) < (call.link, bundle));
-        let decided = self.sightings.get(first).filter(|decided| {
-            (decided.call, decided.place.bundle) == (call.link, bundle)
-                && decided.is_decision()
-                && decided.place < call.place
-                && (decided.callee == call.caller || ledger.retired.contains(&decided.callee))
+        let decided = self.decision_on(call.link, bundle).filter(|decided| {
+            decided.place < call.place && (decided.callee == call.caller || ledger.retired.contains(&decided.callee))
         });
         let Some(decided) = decided else {
             return faulty((Code::HopReparented, "it continues a call that this agent never admitted"))

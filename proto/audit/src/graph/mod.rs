@@ -12,7 +12,7 @@ use crate::{
     bundle::Result,
     finding::{Codes, Finding},
     scan::chains::revocable,
-    sighting::{Side, Sighting},
+    sighting::{Key, Side, Sighting},
 };
 
 #[derive(Default)]
@@ -72,6 +72,14 @@ impl Audit<'_> {
 
     pub(crate) fn sighting(&self, slot: Slot) -> Option<&Sighting> {
         slot.get().map(|at| &self.sightings[at])
+    }
+
+    /// A bundle's first decision on a call, once the sightings are in order of call.
+    pub(crate) fn decision_on(&self, call: Key, bundle: u32) -> Option<&Sighting> {
+        let first = self.sightings.partition_point(|other| (other.call, other.place.bundle) < (call, bundle));
+        self.sightings
+            .get(first)
+            .filter(|found| (found.call, found.place.bundle) == (call, bundle) && found.is_decision())
     }
 
     /// The entry that holds the caller's signed request.

@@ -23,6 +23,8 @@ use crate::{
     Audit, Code,
     finding::Finding,
     ledger::{Ledger, Revocations, Run},
+    payments::Books,
+    view,
     witness::Claim,
 };
 
@@ -38,6 +40,7 @@ pub struct History {
     agents: BTreeMap<String, AgentKeys>,
     collateral: Arc<Held>,
     revocations: Revocations,
+    books: Books,
     rotations: Vec<(u64, PublicKey, PublicKey)>,
     /// The sizes of the last inherited checkpoint that fitted the tree, and of the first that did not.
     fitted: (u64, Option<u64>),
@@ -76,6 +79,7 @@ impl History {
             collateral,
             revocations,
             rotations,
+            books: Books::default(),
             fitted,
         }
     }
@@ -102,6 +106,12 @@ impl History {
                 self.list(entry.agent.as_deref().unwrap_or_default(), &rotation.keys, audit);
             }
             Event::Collateral(collateral) => self.hold(&json::to_bytes(&collateral.content), entry.time_ms, audit),
+            Event::Payment(payment) => {
+                let shown = view::Payment::of(leaf.place, entry, payment);
+                if let Err(message) = self.books.enter(&audit.keys, leaf.place, shown, payment) {
+                    self.report(self.unless_pruned(Code::BudgetExceeded), message, audit);
+                }
+            }
             Event::Revocation(_) => self.revoke(leaf, audit),
             _ => {}
         }
@@ -137,9 +147,9 @@ impl History {
         audit.claims.push(Claim::of_checkpoint(&audit.keys, self.bundle, self.log_id, run.log_key, &checkpoint));
         audit.proved.entries += self.shown;
         audit.proved.checkpoints += 1;
-        let Self { log_id, shown, runs, revocations, rotations, .. } = self;
+        let Self { log_id, shown, runs, revocations, books, rotations, .. } = self;
         let retired = rotations.iter().map(|(_, old, _)| audit.keys.of(old.0)).collect();
-        Ok(Ledger { log_id, checkpoint, shown, first_ms, last_ms, runs, revocations, rotations, retired })
+        Ok(Ledger { log_id, checkpoint, shown, first_ms, last_ms, runs, revocations, books, rotations, retired })
     }
 
     fn boot(&mut self, boot: &Boot, leaf: &Leaf, audit: &mut Audit<'_>) -> Result<(), Unreadable> {

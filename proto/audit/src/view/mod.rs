@@ -1,6 +1,7 @@
 //! What a report shows. As JSON it is public for good. All text in it may be a peer's.
 
 mod hops;
+mod payments;
 
 use std::collections::HashMap;
 
@@ -11,6 +12,8 @@ use ca2ad_profile::{
     offer::Assurance,
 };
 pub use hops::{Basis, Credential, EntryRef, Hop, HopResult, Party, Records};
+pub use payments::{Budget, Payment, Payments, money};
+pub(crate) use payments::{LISTED_PAYMENTS, cut};
 use serde::Serialize;
 
 use crate::{Audit, Class, Code, finding::Accused, ledger::Ledger};
@@ -29,6 +32,7 @@ pub struct Report {
     pub refusals: u64,
     /// The worst first.
     pub findings: Vec<Findings>,
+    pub payments: Payments,
     /// In the order in which they were given.
     pub bundles: Vec<BundleSummary>,
 }
@@ -152,6 +156,7 @@ impl Audit<'_> {
             hops: self.graph.hops.len() as u64,
             refusals: self.graph.hops.iter().filter(is_refused).count() as u64,
             findings,
+            payments: self.payments(),
             bundles: (self.bundles.iter().zip(&self.ledgers))
                 .map(|(bundle, ledger)| BundleSummary {
                     name: bundle.name.clone(),

@@ -7,6 +7,7 @@ mod entries;
 mod fixture;
 mod framing;
 mod live;
+mod payments;
 mod policy;
 mod witnesses;
 

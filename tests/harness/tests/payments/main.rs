@@ -1,5 +1,6 @@
 //! AP2 through real daemons, by way of `ca2ad-client`.
 
+mod audit;
 mod binding;
 mod budgets;
 mod carts;

@@ -38,6 +38,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/tasks.js"),
     include_str!("page/timeline.js"),
     include_str!("page/search.js"),
+    include_str!("page/payments.js"),
     include_str!("page/bundles.js"),
     include_str!("page/main.js"),
 );

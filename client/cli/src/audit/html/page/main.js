@@ -2,6 +2,7 @@
 
 drawVerdict();
 drawFindings();
+drawPayments();
 drawBundles();
 
 addEventListener('DOMContentLoaded', () => drawHops().then(setStatus, error => {
