@@ -9,6 +9,7 @@ use crate::{fields, request::Request};
 
 pub const HEADER_PREFIX: &str = "ca2a-";
 pub const CALLER_KEY: &str = "urn:ca2ad:a2a:v1/caller";
+pub const MANDATES_KEY: &str = "urn:ca2ad:a2a:v1/mandates";
 const PEER_KEY: &str = "urn:ca2ad:a2a:v1/peer";
 
 /// The holder of a TLS client certificate that the daemon's config names.
@@ -49,7 +50,9 @@ fn attach(request: &mut Request, headers: &mut HeaderMap, header: &'static str, 
 
 /// Whether a send is meant as a cA2A call. What we attach is no sign of that, since an agent's history repeats it.
 pub fn has_call_keys(params: &Value) -> bool {
-    fields::metadata_keys(params).into_iter().any(|key| is_reserved(key) && ![CALLER_KEY, PEER_KEY].contains(&key))
+    fields::metadata_keys(params)
+        .into_iter()
+        .any(|key| is_reserved(key) && ![CALLER_KEY, PEER_KEY, MANDATES_KEY].contains(&key))
 }
 
 pub fn has_reserved_keys(value: &Value) -> bool {
@@ -63,6 +66,17 @@ pub fn strip(value: &mut Value) {
             metadata.retain(|key, _| !is_reserved(key));
         }
     });
+}
+
+/// Removes what the agent was told of a sender's mandates, and says whether there was any.
+pub fn strip_mandates(value: &mut Value) -> bool {
+    let mut was_there = false;
+    fields::visit_mut(value, &mut |name, member| {
+        if let Some(metadata) = member.as_object_mut().filter(|_| fields::spells(name, "metadata")) {
+            was_there |= metadata.remove(MANDATES_KEY).is_some();
+        }
+    });
+    was_there
 }
 
 fn is_reserved(key: &str) -> bool {

@@ -23,6 +23,7 @@ use crate::{
     gateway::Gateway,
     lists,
     owner::{self, Owner},
+    payments,
     request::Request,
     skills,
 };
@@ -38,7 +39,7 @@ pub struct Exchange {
     pub request: Request,
     pub passed: Passed,
     pub owner: Owner,
-    sender: Sender,
+    pub sender: Sender,
 }
 
 /// What the agent answers, checked.
@@ -79,6 +80,7 @@ impl Exchange {
         let skill = self.check_message()?;
         self.place_in_context()?;
         self.check_tasks().await?;
+        payments::check_request(self).await?;
         match &self.sender {
             Sender::Caller(admission) => {
                 attached::attach_caller(&mut self.request, &mut self.passed.headers, admission, skill.as_deref());
@@ -191,9 +193,20 @@ impl Exchange {
         Ok(())
     }
 
-    fn check_reply(&self, reply: &mut Reply) -> Result<(), Error> {
+    async fn check_reply(&self, mut reply: Reply) -> Result<Reply, Error> {
+        self.check_owner(&mut reply)?;
+        payments::check_reply(self, &mut reply).await?;
+        Ok(reply)
+    }
+
+    fn check_owner(&self, reply: &mut Reply) -> Result<(), Error> {
         match (&self.owner, &mut reply.outcome) {
-            (Owner::Plain, Ok(result)) if self.owner.owns(result) => Ok(()),
+            (Owner::Plain, Ok(result)) if self.owner.owns(result) => {
+                if attached::strip_mandates(result) {
+                    reply.received = None;
+                }
+                Ok(())
+            }
             (Owner::Plain, Err(_)) if !reply.received.as_deref().is_some_and(owner::is_mentioned_in) => Ok(()),
             (Owner::Plain, _) => Err(backend::invalid("it shows a cA2A task to a plain request")),
             (Owner::Caller(_), Err(_)) => Ok(()),
@@ -244,7 +257,8 @@ impl Replies {
                 Err(error) => (Err(error), None),
             },
         };
-        Some(Event::Reply(match reply.and_then(|mut reply| self.exchange.check_reply(&mut reply).map(|()| reply)) {
+        let checked = async { self.exchange.check_reply(reply?).await };
+        Some(Event::Reply(match checked.await {
             Ok(reply) => {
                 self.body = rest;
                 reply

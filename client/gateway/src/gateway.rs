@@ -6,7 +6,7 @@ use ca2ad_a2a::errors::{Error, Kind};
 use ca2ad_client::{A2aError, Agent};
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::{backend::Backend, config::Config};
+use crate::{backend::Backend, config::Config, payments::SignedCarts};
 
 pub struct Gateway {
     pub config: Config,
@@ -15,6 +15,7 @@ pub struct Gateway {
     pub places: Arc<Semaphore>,
     /// The agent has put a cA2A task outside its caller's context, where we cannot tell it from a plain one.
     pub has_stray_tasks: AtomicBool,
+    pub carts: SignedCarts,
     daemon: OnceCell<Agent>,
 }
 
@@ -24,6 +25,7 @@ impl Gateway {
             backend: Backend::new(&config),
             places: Arc::new(Semaphore::new(config.limits.requests as usize)),
             has_stray_tasks: AtomicBool::new(false),
+            carts: SignedCarts::default(),
             daemon: OnceCell::new(),
             config,
         }
@@ -52,5 +54,5 @@ pub fn daemon_failed(error: ca2ad_client::Error) -> Error {
 }
 
 pub fn refused_by_daemon(error: A2aError) -> Error {
-    Error { code: error.code.into(), message: error.message, status: None }
+    Error { code: error.code.into(), message: error.message, status: None, info: None }
 }

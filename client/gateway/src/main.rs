@@ -13,6 +13,7 @@ mod gateway;
 mod headers;
 mod lists;
 mod owner;
+mod payments;
 mod plain;
 mod reference;
 mod request;

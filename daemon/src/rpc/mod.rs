@@ -84,8 +84,8 @@ macro_rules! for_agent {
 }
 
 for_agent! {
-    DescribePaymentsRequest CheckSendRequest CheckRequestRequest CheckReplyRequest SignCartRequest SignCheckoutRequest
-    CloseMandatesRequest SettleRequest SignReceiptRequest ListBudgetsRequest
+    DescribePaymentsRequest CheckSendRequest CheckRequestRequest CheckReplyRequest CheckReplyPartRequest SignCartRequest
+    SignCheckoutRequest CloseMandatesRequest SettleRequest SignReceiptRequest ListBudgetsRequest
     DescribeRequest VerifyChainRequest InstallChainRequest UninstallChainRequest DelegateRequest RevokeRequest
     ImportRevocationsRequest ReleaseRequest OfferRequest IssueChallengeRequest AdmitRequest ReplyRequest
     SealChunkRequest StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest FinishCallRequest OpenChunkRequest

@@ -107,6 +107,15 @@ impl PaymentService for Api {
         Ok(Response::new(v1::CheckReplyResponse { result: Some(result) }))
     }
 
+    async fn check_reply_part(&self, request: Request<v1::CheckReplyPartRequest>) -> Reply<v1::CheckReplyPartResponse> {
+        let (client, v1::CheckReplyPartRequest { data, a2a, .. }) = split(request)?;
+        let context = a2a::context(a2a.unwrap_or_default());
+        let check = move |teller: &mut Teller| Ok(teller.check_reply_part(&data, &context.headers).err());
+        let found = self.at_desk(client, Some(Verb::CheckMandates), check).await?;
+        let refused = found.map(|found| refusal(Refused { refusal: found, receipts: Vec::new(), index: None }));
+        Ok(Response::new(v1::CheckReplyPartResponse { refused }))
+    }
+
     async fn sign_cart(&self, request: Request<v1::SignCartRequest>) -> Reply<v1::SignCartResponse> {
         let (client, request) = split(request)?;
         let sign = move |teller: &mut Teller| teller.sign_cart(document(&request.contents)?, &request.audiences);

@@ -45,7 +45,7 @@ kinds! {
 
 impl Kind {
     pub fn error(self, message: impl Display) -> Error {
-        Error { code: self.row().code, message: message.to_string(), status: None }
+        Error { code: self.row().code, message: message.to_string(), status: None, info: None }
     }
 
     fn row(self) -> &'static Row {
@@ -61,11 +61,18 @@ pub struct Error {
     pub message: String,
     /// For a fault that HTTP has its own status for. It then holds in both bindings.
     pub status: Option<u16>,
+    /// An `ErrorInfo` of another domain, which follows A2A's own.
+    pub info: Option<Box<Value>>,
 }
 
 impl Error {
     pub fn with_status(self, status: u16) -> Self {
         Self { status: Some(status), ..self }
+    }
+
+    pub fn with_info(self, domain: &str, reason: &str, metadata: Value) -> Self {
+        let info = json!({"@type": ERROR_INFO, "reason": reason, "domain": domain, "metadata": metadata});
+        Self { info: Some(info.into()), ..self }
     }
 
     pub fn is(&self, kind: Kind) -> bool {
@@ -101,14 +108,15 @@ impl Error {
             code: code.unwrap_or(by_status.row().code),
             message: message.map_or_else(|| format!("HTTP status {http_status}"), str::to_owned),
             status: (http_status >= 400).then_some(http_status),
+            info: None,
         })
     }
 
     /// The HTTP status and the body.
     pub fn write(&self, binding: Binding, id: &Value) -> (u16, Value) {
         let (row, message) = (self.row(), &self.message);
-        let details =
-            json!([{"@type": ERROR_INFO, "reason": row.reason, "domain": "a2a-protocol.org", "metadata": {}}]);
+        let own = json!({"@type": ERROR_INFO, "reason": row.reason, "domain": "a2a-protocol.org", "metadata": {}});
+        let details: Vec<_> = [&own].into_iter().chain(self.info.as_deref()).collect();
         match binding {
             Binding::JsonRpc => {
                 let error = json!({"code": self.code, "message": message, "data": details});
@@ -128,6 +136,6 @@ impl Error {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        Self { code: fault.kind.code().into(), message: fault.message, status: None }
+        Self { code: fault.kind.code().into(), message: fault.message, status: None, info: None }
     }
 }

@@ -18,3 +18,5 @@ pub const PAYMENT_METHODS: usize = 64;
 pub const MANDATES: usize = 256;
 /// Of those together, so that the answer that repeats them fits a gRPC message.
 pub const MANDATES_BYTES: usize = 3 * TOKEN_BYTES;
+/// Of a cart that we sign.
+pub const CART_AUDIENCES: usize = 16;

@@ -155,6 +155,7 @@ rpcs! {
         check_send(CheckSendRequest, agent) -> CheckSendResponse;
         check_request(CheckRequestRequest, agent) -> CheckRequestResponse;
         check_reply(CheckReplyRequest, agent) -> CheckReplyResponse;
+        check_reply_part(CheckReplyPartRequest, agent) -> CheckReplyPartResponse;
         sign_cart(SignCartRequest, agent) -> SignCartResponse;
         sign_checkout(SignCheckoutRequest, agent) -> SignCheckoutResponse;
         close_mandates(CloseMandatesRequest, agent) -> CloseMandatesResponse;

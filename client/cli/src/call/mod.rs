@@ -2,6 +2,7 @@
 
 mod http;
 mod interface;
+mod mandates;
 mod report;
 mod request;
 mod wire;
@@ -17,8 +18,9 @@ use serde_json::{Value, json};
 use self::{
     http::{Http, Url},
     interface::Interface,
+    mandates::{Cleared, Recipient},
     report::Report,
-    request::Request,
+    request::{Content, Request},
     wire::Wire,
 };
 use crate::{
@@ -70,11 +72,19 @@ impl Call {
         let (http, agent) = (Http::new(tls, self.timeout), daemon.agent().await?);
         let mut report = Report::new(out);
 
-        let (peer, card) = self.appraise(&agent, &http, &mut report).await?;
+        let name = self.peer_name(&agent).await?;
+        let mut recipient = Recipient { agent: &agent, peer: &name, card: None };
+        let (peer, card) = self.appraise(&mut recipient, &http, &mut report).await?;
         // A peer without the extension knows only the reference's endpoints and payloads.
         let has_extension = peer.identity.is_some();
         let interface = card.filter(|_| has_extension).as_ref().map(Interface::choose).transpose()?;
-        let task = self.task(content, has_extension, interface.as_ref())?;
+        let mut cleared = None;
+        if let Some(Interface { dialect, .. }) = interface.as_ref().filter(|_| content.has_mandates()) {
+            let inner = self.request.inner(dialect.version, None, &content);
+            cleared = Some(recipient.check_send(&inner, dialect.version, &report).await?);
+        }
+        let extension = cleared.as_ref().map(|cleared| cleared.uri.as_str());
+        let task = self.task(content, has_extension, interface.as_ref(), extension)?;
         let call = peer.prepare(task).await?;
         report.prepared(&call, &self.capability);
 
@@ -87,7 +97,7 @@ impl Call {
         };
         report.accepted(&accepted.evidence);
         if has_extension {
-            read_replies(accepted, &wire, &mut report).await?;
+            read_replies(accepted, &wire, cleared, &mut report).await?;
         } else {
             report.step("reply", "none: a peer without ca2ad's extension sends only its verdict");
         }
@@ -95,16 +105,22 @@ impl Call {
     }
 
     /// Returns the card too, if the peer serves one: what was signed of it, or all of it if nothing can verify it.
-    async fn appraise(&self, agent: &Agent, http: &Http, report: &mut Report) -> Result<(Peer, Option<Value>)> {
-        let name = self.peer_name(agent).await?;
+    async fn appraise(
+        &self,
+        recipient: &mut Recipient<'_>,
+        http: &Http,
+        report: &mut Report,
+    ) -> Result<(Peer, Option<Value>)> {
+        let (agent, name) = (recipient.agent, recipient.peer);
         let card_url = self.url.card();
-        let has_card_keys = agent.peer_named(&name).await?.is_some_and(|peer| peer.has_card_keys);
+        let has_card_keys = agent.peer_named(name).await?.is_some_and(|peer| peer.has_card_keys);
         let (handshake, card) = match http.get_if_served(&card_url)? {
             Some(served) if has_card_keys => {
-                let signed = agent.verify_card(&name, &*served).await?.payload;
-                (agent.start_handshake_with_card(&name, served).await?, Some(signed))
+                let signed = agent.verify_card(name, &*served).await?.payload;
+                recipient.card = Some(served.clone());
+                (agent.start_handshake_with_card(name, served).await?, Some(signed))
             }
-            served => (agent.start_handshake(&name).await?, served),
+            served => (agent.start_handshake(name).await?, served),
         };
         let card = card.map(|card| json::parse(&card, limits::MESSAGE_BYTES)).transpose();
         let card = card.map_err(|cause| Failure::new("INVALID_CARD", cause).context(quoted(&card_url)))?;
@@ -116,7 +132,7 @@ impl Call {
         let offer = http.offer(&self.url.origin, &handshake.nonce)?;
         report.step("handshake", format_args!("sent a fresh nonce, and got an offer of {} bytes", offer.len()));
         let peer = handshake.appraise(offer).await?;
-        report.appraised(&name, &peer);
+        report.appraised(name, &peer);
         Ok((peer, card))
     }
 
@@ -132,7 +148,13 @@ impl Call {
         }
     }
 
-    fn task(&self, content: Vec<u8>, has_extension: bool, interface: Option<&Interface>) -> Result<Task> {
+    fn task(
+        &self,
+        content: Content,
+        has_extension: bool,
+        interface: Option<&Interface>,
+        extension: Option<&str>,
+    ) -> Result<Task> {
         let mut task = Task::new(&self.capability, TraceFacts::new("ca2actl", "none", &self.data_class));
         if !self.onward.is_empty() {
             task = task.onward(&self.onward, None);
@@ -142,34 +164,54 @@ impl Call {
             let task = task.binding(Binding::ReferenceAuthenticated);
             return match (has_extension, self.request.is_bare_content()) {
                 _ if self.request.streams() => lacks("a stream needs a peer with a card and ca2ad's extension"),
-                (_, true) => Ok(task.payload(content)),
+                _ if content.has_mandates() => lacks("mandates need a peer with a card and ca2ad's extension"),
+                (_, true) => Ok(task.payload(content.body)),
                 (true, false) => Ok(task.payload(sealed::wrap(self.request.inner(Version::V1, None, &content)))),
-                (false, false) => lacks("tasks, contexts and skills need a peer with ca2ad's extension"),
+                (false, false) => lacks("tasks, contexts, skills and data need a peer with ca2ad's extension"),
             };
         };
         let inner = self.request.inner(dialect.version, tenant.as_deref(), &content);
-        let task =
-            task.payload(sealed::wrap(inner)).message(outer(*dialect, tenant.as_deref(), self.request.streams()));
+        let task = task.payload(sealed::wrap(inner)).message(outer(
+            *dialect,
+            tenant.as_deref(),
+            extension,
+            self.request.streams(),
+        ));
         Ok(if self.request.streams() { task.streamed() } else { task })
     }
 }
 
-fn outer(dialect: Dialect, tenant: Option<&str>, streams: bool) -> Vec<u8> {
+fn outer(dialect: Dialect, tenant: Option<&str>, extension: Option<&str>, streams: bool) -> Vec<u8> {
     let mut params = json!({"message": sealed::outer_message(dialect)});
     if let Some(tenant) = tenant {
         params["tenant"] = tenant.into();
     }
+    // The daemon lists these in the request's header.
+    if let Some(uri) = extension {
+        params["message"]["extensions"] = json!([uri]);
+    }
     json::to_bytes(&dialect.request(request::send(streams), &1.into(), params))
 }
 
-async fn read_replies(accepted: Accepted, wire: &Wire<'_>, report: &mut Report) -> Result<()> {
+async fn read_replies(
+    accepted: Accepted,
+    wire: &Wire<'_>,
+    mut cleared: Option<Cleared<'_>>,
+    report: &mut Report,
+) -> Result<()> {
     let cut = || Failure::new("REPLY_TRUNCATED", "the call was accepted, and its sealed reply is missing");
-    let Some(mut stream) = accepted.stream else { return report.reply(&accepted.reply.ok_or_else(cut)?) };
+    let mut take = async |reply: Vec<u8>| {
+        if let Some(cleared) = &mut cleared {
+            cleared.check_reply(&reply, wire, report).await?;
+        }
+        report.reply(&reply)
+    };
+    let Some(mut stream) = accepted.stream else { return take(accepted.reply.ok_or_else(cut)?).await };
     while !stream.is_complete() {
         let Some(chunk) = wire.next_chunk()? else { break };
         let reply = stream.open(chunk).await?;
         if !reply.is_empty() {
-            report.reply(&reply)?;
+            take(reply).await?;
         }
     }
     Ok(stream.end()?)

@@ -104,7 +104,13 @@ impl Report {
     pub fn reply(&mut self, reply: &[u8]) -> Result<()> {
         let mut response = parse(reply).filter(Value::is_object).unwrap_or_default();
         if let Some(error) = Error::read(Binding::JsonRpc, 200, &response) {
-            return Err(Failure::new(error.reason(), format_args!("the agent answered {}: {error}", error.code)));
+            let mut details = response["error"]["data"].as_array().into_iter().flatten();
+            let ours = details.find(|detail| detail["domain"] == ca2ad_api::ERROR_DOMAIN).unwrap_or(&Value::Null);
+            let code = ours["reason"].as_str().filter(|code| code.starts_with("AP2_")).unwrap_or(error.reason());
+            // Only this frees what the payment reserved.
+            let receipt = ours["metadata"]["receipt"].as_str().map(|jwt| format!("; its Error receipt is {jwt}"));
+            let receipt = receipt.unwrap_or_default();
+            return Err(Failure::new(code, format_args!("the agent answered {}: {error}{receipt}", error.code)));
         }
         let result = response.get_mut("result").map(Value::take);
         let result =

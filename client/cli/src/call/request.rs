@@ -1,17 +1,24 @@
 //! What `call` asks the agent.
 
-use std::path::PathBuf;
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 use ca2ad_a2a::{
     Version,
     routes::{Dialect, Operation},
     sealed,
 };
-use ca2ad_profile::limits;
+use ca2ad_ap2::binding::DataKey;
+use ca2ad_profile::{json, limits, text::without_bom};
 use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::{failure::Result, files};
+use crate::{
+    failure::{Failure, Result},
+    files,
+};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["text", "file", "get", "cancel", "subscribe"])))]
@@ -22,6 +29,9 @@ pub struct Request {
     /// Send this file as the message, or standard input for -
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
+    /// Add a data part with the JSON object in this file, such as an AP2 mandate under its key
+    #[arg(long, value_name = "FILE", group = "of_a_message")]
+    data: Vec<PathBuf>,
     /// Print the agent's events as they come
     #[arg(long, group = "of_a_message")]
     stream: bool,
@@ -48,10 +58,23 @@ pub struct Request {
     subscribe: Option<String>,
 }
 
+/// What a message's parts hold.
+pub struct Content {
+    pub body: Vec<u8>,
+    data: Vec<Map<String, Value>>,
+}
+
+impl Content {
+    pub fn has_mandates(&self) -> bool {
+        self.data.iter().flat_map(Map::keys).any(|key| DataKey::is_resembled_by(key))
+    }
+}
+
 impl Request {
-    pub fn content(&self) -> Result<Vec<u8>> {
+    pub fn content(&self) -> Result<Content> {
         let typed = || Ok(self.text.clone().unwrap_or_default().into());
-        self.file.as_deref().map_or_else(typed, |path| files::read(path, limits::PAYLOAD_BYTES))
+        let body = self.file.as_deref().map_or_else(typed, |path| files::read(path, limits::PAYLOAD_BYTES))?;
+        Ok(Content { body, data: self.data.iter().map(|path| read_data(path)).collect::<Result<_>>()? })
     }
 
     pub fn streams(&self) -> bool {
@@ -63,9 +86,10 @@ impl Request {
         [&self.skill, &self.task, &self.context, &self.get, &self.cancel, &self.subscribe]
             .iter()
             .all(|flag| flag.is_none())
+            && self.data.is_empty()
     }
 
-    pub fn inner(&self, version: Version, tenant: Option<&str>, content: &[u8]) -> Value {
+    pub fn inner(&self, version: Version, tenant: Option<&str>, content: &Content) -> Value {
         let dialect = Dialect::json_rpc(version);
         let (operation, mut params) = match (&self.get, &self.cancel, &self.subscribe) {
             (Some(id), ..) => (Operation::GetTask, json!({"id": id})),
@@ -79,8 +103,14 @@ impl Request {
         dialect.request(operation, &1.into(), params)
     }
 
-    fn message(&self, dialect: Dialect, content: &[u8]) -> Value {
-        let mut message = sealed::user_message(dialect, content);
+    fn message(&self, dialect: Dialect, content: &Content) -> Value {
+        let mut message = sealed::user_message(dialect, &content.body);
+        if let Some(parts) = message["parts"].as_array_mut() {
+            parts.extend(content.data.iter().map(|data| match dialect.version {
+                Version::V1 => json!({"data": data}),
+                Version::V03 => json!({"kind": "data", "data": data}),
+            }));
+        }
         for (name, id) in [("taskId", &self.task), ("contextId", &self.context)] {
             if let Some(id) = id {
                 message[name] = id.as_str().into();
@@ -90,6 +120,15 @@ impl Request {
             message["metadata"][&self.skill_key] = skill.as_str().into();
         }
         message
+    }
+}
+
+fn read_data(path: &Path) -> Result<Map<String, Value>> {
+    let fault = |cause: &dyn Display| Failure::new("FILE_ERROR", cause).context(files::name(path));
+    match json::parse(without_bom(&files::read_document(path)?), limits::PAYLOAD_BYTES) {
+        Ok(Value::Object(members)) => Ok(members),
+        Ok(_) => Err(fault(&"it is not a JSON object")),
+        Err(cause) => Err(fault(&cause)),
     }
 }
 

@@ -1,6 +1,10 @@
 //! Carries the outer request, and finds the verdict and the chunks in its response.
 
-use std::{collections::VecDeque, io::Read, sync::Mutex};
+use std::{
+    collections::VecDeque,
+    io::Read,
+    sync::{Mutex, OnceLock},
+};
 
 use ca2ad_a2a::{
     routes::{AUTHENTICATED_TASK_PATH, Binding},
@@ -9,7 +13,7 @@ use ca2ad_a2a::{
 use ca2ad_client::{BoxError, Transport, Verdict};
 use ca2ad_profile::{json, limits};
 use serde_json::Value;
-use ureq::BodyReader;
+use ureq::{BodyReader, http::HeaderMap};
 
 use super::{
     http::{self, Http},
@@ -26,6 +30,7 @@ pub struct Wire<'a> {
     /// Absent at the reference's endpoint.
     binding: Option<Binding>,
     events: Mutex<Option<Events>>,
+    response_headers: OnceLock<HeaderMap>,
 }
 
 struct Events {
@@ -39,7 +44,18 @@ impl<'a> Wire<'a> {
         let path =
             interface.as_ref().map_or(AUTHENTICATED_TASK_PATH.to_owned(), |interface| interface.send_path(streams));
         let binding = interface.map(|interface| interface.dialect.binding);
-        Self { url: format!("{origin}{path}"), http, origin, binding, events: Mutex::default() }
+        Self {
+            url: format!("{origin}{path}"),
+            http,
+            origin,
+            binding,
+            events: Mutex::default(),
+            response_headers: OnceLock::new(),
+        }
+    }
+
+    pub fn response_headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.response_headers.get().into_iter().flatten().map(|(name, value)| (name.as_str(), value.as_bytes()))
     }
 
     /// `None` at the end of the stream.
@@ -87,6 +103,7 @@ impl Transport for Wire<'_> {
 
     async fn send_with_headers(&self, request: &[u8], headers: &[(String, String)]) -> Result<Verdict, BoxError> {
         let response = self.http.post(&self.url, headers, request)?;
+        self.response_headers.get_or_init(|| response.headers().clone());
         let (status, body) = if response.body().mime_type() == Some(sse::CONTENT_TYPE) {
             let (body, decoder) = (response.into_body().into_reader(), sse::Decoder::new(EVENT_BYTES));
             *self.events.lock().map_err(|cause| cause.to_string())? =

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ca2ad_ap2::limits::CART_AUDIENCES;
 use ca2ad_profile::{
     limits,
     text::{quoted, without_bom},
@@ -35,6 +36,9 @@ pub struct Config {
     pub agent: String,
     #[serde(default = "default_skill_key")]
     pub skill_key: String,
+    /// The audiences of the carts that are signed on their way out. If empty, none is.
+    #[serde(default)]
+    pub sign_carts_for: Vec<String>,
     pub routes: Vec<Arc<Route>>,
     pub tls: Option<Tls>,
     #[serde(default)]
@@ -92,6 +96,12 @@ impl Config {
         config.resolve_paths(path.parent().unwrap_or(Path::new("")));
         route::check(&config.routes)?;
         ensure!(!config.skill_key.is_empty(), "skill_key is empty");
+        ensure!(
+            config.sign_carts_for.len() <= CART_AUDIENCES
+                && config.sign_carts_for.iter().all(|audience| (1..=limits::NAME_BYTES).contains(&audience.len())),
+            "sign_carts_for takes at most {CART_AUDIENCES} audiences, of 1 to {} bytes",
+            limits::NAME_BYTES
+        );
         let Limits { body_bytes, connections, requests, .. } = config.limits;
         let most = limits::MESSAGE_BYTES;
         ensure!((1..=most).contains(&body_bytes), "limits.body_bytes must be from 1 to {most}");

@@ -250,6 +250,17 @@ impl Agent {
             check_reply_response::Result::Refused(refusal) => Err(Refusal::read(refusal)),
         })
     }
+
+    /// Whether the JSON of one data part may leave in this agent's own reply to a request with these headers.
+    pub async fn check_reply_part(
+        &self,
+        data: impl Into<Vec<u8>>,
+        request_headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>,
+    ) -> Result<std::result::Result<(), Refusal>> {
+        let (data, a2a) = (data.into(), context(request_headers));
+        let checked = rpc!(self, PaymentClient::check_reply_part, CheckReplyPartRequest { data, a2a }).await?;
+        Ok(checked.refused.map(Refusal::read).map_or(Ok(()), Err))
+    }
 }
 
 impl Checked {

@@ -3,7 +3,7 @@
 //! | Who | Calls |
 //! |---|---|
 //! | Any sender | [`Agent::check_send`], then [`Agent::check_reply`] |
-//! | Any receiver | [`Agent::check_request`] |
+//! | Any receiver | [`Agent::check_request`], then [`Agent::check_reply_part`] |
 //! | A merchant | [`Agent::sign_cart`] or [`Agent::sign_checkout`] |
 //! | A shopper, in v0.2 | [`Agent::close_mandates`], then [`Agent::settle`] |
 //! | A verifier, in v0.2 | [`Agent::sign_receipt`] |

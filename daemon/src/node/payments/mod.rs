@@ -5,6 +5,7 @@ mod answer;
 mod close;
 mod exchange;
 mod offer;
+mod outgoing;
 mod receive;
 
 use std::{collections::HashMap, sync::Arc};

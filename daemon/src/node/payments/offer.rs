@@ -2,6 +2,7 @@
 
 use ca2ad_ap2::{
     binding::{DataKey, Role},
+    limits::CART_AUDIENCES,
     v01::{Cart, VerifiedCart},
     v02::Checkout,
 };
@@ -15,17 +16,15 @@ use crate::{
     failure::{Result, require},
 };
 
-const MAX_AUDIENCES: usize = 16;
-
 impl Teller<'_> {
     /// Returns the mandate and its entry's index.
     pub fn sign_cart(&mut self, contents: Value, audiences: &[String]) -> Result<(Value, u64)> {
         self.require_role(Role::Merchant)?;
         require!(
-            (1..=MAX_AUDIENCES).contains(&audiences.len())
+            (1..=CART_AUDIENCES).contains(&audiences.len())
                 && audiences.iter().all(|audience| (1..=NAME_BYTES).contains(&audience.len())),
             InvalidArgument,
-            "a cart needs 1 to {MAX_AUDIENCES} audiences of 1 to {NAME_BYTES} bytes"
+            "a cart needs 1 to {CART_AUDIENCES} audiences of 1 to {NAME_BYTES} bytes"
         );
         let mandate = Cart::sign(contents, &self.config.id, audiences, self.key, self.now)?;
         let cart = Cart::parse(&mandate)?.verify(&[self.own_key()], |_| &audiences[0], self.now)?;

@@ -43,6 +43,11 @@ impl Document {
         }
     }
 
+    /// What one data part holds.
+    pub fn part(&self) -> Parts<'_> {
+        Parts { data: vec![&self.0], extensions: Vec::new() }
+    }
+
     /// A JSON-RPC response or its result, and `None` for an error.
     /// What the user's side said in a task's history is not the peer's, and is left out.
     pub fn reply(&mut self, shape: Shape, kind: Kind, is_json_rpc: bool) -> Result<Option<Parts<'_>>> {

@@ -48,13 +48,16 @@ impl DataKey {
     }
 
     /// Whether an agent could take a key for one of ours. Others, such as `risk_data` and `ap2.cart`, pass unread.
-    pub(super) fn is_resembled_by(name: &str) -> bool {
-        let name = name.to_ascii_lowercase();
-        let is_like = |key: &Self| {
-            let whole = key.name().to_ascii_lowercase();
-            name == whole || whole.strip_prefix("ap2.mandates.").is_some_and(|last| name.ends_with(last))
+    pub fn is_resembled_by(name: &str) -> bool {
+        const PREFIX: &str = "ap2.mandates.";
+        let has_at = |start: usize, part: &str| {
+            name.get(start..start + part.len()).is_some_and(|found| found.eq_ignore_ascii_case(part))
         };
-        name.starts_with("ap2.mandates.") || Self::ALL.iter().any(is_like)
+        let is_like = |key: &Self| match key.name().strip_prefix(PREFIX) {
+            Some(last) => has_at(name.len().saturating_sub(last.len()), last),
+            None => name.eq_ignore_ascii_case(key.name()),
+        };
+        has_at(0, PREFIX) || Self::ALL.iter().any(is_like)
     }
 
     /// A reply may carry it, and a message may carry several. The others come from a shopper, in a request.

@@ -31,7 +31,7 @@ async fn try_everything(agent: &Client) -> BTreeMap<&'static str, (&'static [&'s
     attempt!(["open"]; open);
     attempt!(["append"]; append_trace);
     attempt!(AGENT_VERBS; describe_payments list_budgets);
-    attempt!(["check-mandates"]; check_send check_request check_reply);
+    attempt!(["check-mandates"]; check_send check_request check_reply check_reply_part);
     attempt!(["sign-mandates"]; sign_cart sign_checkout close_mandates settle sign_receipt);
     attempt!(["read", "read-ledger"]; get_entry list_entries follow_entries prove_inclusion prove_consistency);
     attempt!(["read-ledger"]; export);

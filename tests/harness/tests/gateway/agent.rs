@@ -162,11 +162,12 @@ impl MockAgent {
                     message["contextId"].as_str().filter(|_| text != "forget").map_or_else(random_id, str::to_owned);
                 let id = found.map_or_else(|| random_id().into(), |task| task["id"].clone());
                 let answer = if text == "huge" { "x".repeat(5 << 20) } else { format!("re: {text}") };
+                let parts = message["metadata"].get("answer").cloned().unwrap_or_else(|| json!([{"text": answer}]));
                 let task = json!({
                     "id": id,
                     "contextId": context,
                     "status": {"state": "TASK_STATE_INPUT_REQUIRED"},
-                    "artifacts": [{"artifactId": "a", "parts": [{"text": answer}]}],
+                    "artifacts": [{"artifactId": "a", "parts": parts}],
                     "history": if text == "forget" { json!([]) } else { json!([message]) },
                 });
                 self.0.tasks.lock().unwrap().retain(|old| old["id"] != id);
@@ -212,6 +213,9 @@ fn events(text: &str, first: Value, wrap: impl Fn(Value) -> Value) -> Response {
     let rest: Box<dyn Iterator<Item = Bytes> + Send> = match text {
         "flood" => Box::new(iter::repeat(update(&"x".repeat(1 << 20)))),
         "huge event" => Box::new(iter::once(update(&"x".repeat(17 << 20)))),
+        "repeat" => Box::new(iter::once(event(
+            json!({"artifactUpdate": {"taskId": task["id"], "contextId": task["contextId"], "artifact": task["artifacts"][0]}}),
+        ))),
         "cut" => Box::new(iter::once("data: {".into())),
         _ => Box::new([": ping\r\n\r\n".into(), update("one"), update("two")].into_iter()),
     };

@@ -12,13 +12,13 @@ use tokio::{
 use crate::{assert_has, tls::Authority, world::World};
 
 /// `line` is split at spaces, and runs in the callee's folder.
-async fn run(world: &World, url: &str, line: &str) -> Exit {
+pub async fn run(world: &World, url: &str, line: &str) -> Exit {
     let mut command = Command::new(ca2actl());
     command.args(["call", url, "--agent", "alice"]).args(line.split(' ')).current_dir(world.callee.path(""));
     Process::run(command.env("CA2AD_SOCKET", world.callers.socket()).env("NO_PROXY", "127.0.0.1")).await
 }
 
-async fn call(world: &World, line: &str) -> Exit {
+pub async fn call(world: &World, line: &str) -> Exit {
     run(world, &format!("http://{}", world.address), line).await
 }
 
@@ -27,7 +27,7 @@ async fn json(world: &World, line: &str) -> Value {
 }
 
 /// The URL of someone on the path, who edits each whole response.
-async fn meddler(world: &World, edit: fn(String) -> String) -> String {
+pub async fn meddler(world: &World, edit: fn(String) -> String) -> String {
     let (listener, address) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), world.address.clone());
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {

@@ -8,6 +8,10 @@ mod formats;
 mod http;
 mod input;
 mod limits;
+#[expect(dead_code, unused_imports, reason = "only its mandates are needed here")]
+#[path = "../payments/market.rs"]
+mod market;
+mod payments;
 mod plain;
 mod reference;
 mod tasks;

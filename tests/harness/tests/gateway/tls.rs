@@ -2,8 +2,11 @@
 
 use std::{error::Error, fs, sync::Arc};
 
+use bytes::Bytes;
 use ca2ad_profile::crypto::Digest;
 use ca2ad_tests::{Node, Signal, wait_for};
+use http_body_util::Full;
+use hyper::Request;
 use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::{ClientConfig, RootCertStore, pki_types::PrivatePkcs8KeyDer};
 use serde_json::{Value, json};
@@ -17,7 +20,7 @@ use crate::{
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-pub struct Leaf(Certificate, KeyPair);
+pub struct Leaf(pub Certificate, KeyPair);
 
 impl Authority {
     pub fn new() -> Self {
@@ -51,12 +54,23 @@ impl Leaf {
     }
 }
 
-#[expect(deprecated, reason = "the gateway uses ring too")]
 async fn post(
     world: &World,
     trusted: &Authority,
     client: Option<&Leaf>,
     protocol: &str,
+) -> Result<Answer, Box<dyn Error>> {
+    let request = http::request("POST https://localhost/", &[JSON, V1], send("a", json!({})));
+    exchange(world, trusted, client, protocol, request).await
+}
+
+#[expect(deprecated, reason = "the gateway uses ring too")]
+pub async fn exchange(
+    world: &World,
+    trusted: &Authority,
+    client: Option<&Leaf>,
+    protocol: &str,
+    request: Request<Full<Bytes>>,
 ) -> Result<Answer, Box<dyn Error>> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.0.der().clone())?;
@@ -71,7 +85,6 @@ async fn post(
     };
     config.alpn_protocols = vec![protocol.into()];
     let stream = TlsConnector::from(Arc::new(config)).connect("127.0.0.1".try_into()?, world.connect().await).await?;
-    let request = http::request("POST https://localhost/", &[JSON, V1], send("a", json!({})));
     http::exchange(stream, protocol == "h2", request).await
 }
 
