@@ -5,6 +5,7 @@ use std::{
 };
 
 use ca2ad::{attestation::derived_key, config::Config, dev, server};
+use ca2ad_service::{activation, notify};
 use clap::{Parser, Subcommand};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
@@ -55,7 +56,10 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
             let greeting = dev::greeting(&dir, &path::absolute(&config.socket)?);
             serve(config, || drop(writeln!(io::stdout(), "{greeting}")))
         }
-        (None, path) => serve(Config::load(&path.unwrap_or_default())?, || ()),
+        (None, path) => {
+            let config = Config::load(&path.unwrap_or_default()).map_err(Into::into);
+            config.and_then(|config| serve(config, || ())).inspect_err(notify::failed)
+        }
     }
 }
 
@@ -78,7 +82,8 @@ fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
     let log = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
     // Its own error reports go to standard error with a macro that panics if that is closed or full.
     log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
-    tokio::runtime::Runtime::new()?.block_on(server::serve(config, derived_key::from_device, ready))
+    let inherited = activation::unix_listener(&config.socket)?;
+    tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited, derived_key::from_device, ready))
 }
 
 fn protect_process() -> io::Result<()> {

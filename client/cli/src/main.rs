@@ -112,6 +112,11 @@ enum Verb {
     Completions {
         shell: clap_complete::Shell,
     },
+    /// Write a man page for each verb, for packaging
+    #[command(hide = true)]
+    ManPages {
+        dir: PathBuf,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -161,6 +166,9 @@ async fn main() -> ExitCode {
         Verb::ResetClock => admin::reset_clock(daemon, out).await,
         Verb::Demo(args) => args.run(out).await,
         Verb::Completions { shell } => completions(shell, out),
+        Verb::ManPages { dir } => {
+            clap_mangen::generate_to(Cli::command(), &dir).map_err(files::fault("write to", &dir))
+        }
     };
     result.map_or_else(|failure| failure.report(out), |()| ExitCode::SUCCESS)
 }

@@ -29,6 +29,7 @@ use std::{
     process::ExitCode,
 };
 
+use ca2ad_service::{activation, credentials, notify};
 use clap::{Parser, Subcommand};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
@@ -59,7 +60,7 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.command {
         Some(Command::CheckConfig { file }) => Config::load(&file).and_then(check),
-        None => Config::load(&arguments.config.unwrap_or_default()).and_then(serve),
+        None => Config::load(&arguments.config.unwrap_or_default()).and_then(serve).inspect_err(notify::failed),
     };
     result.map_or_else(
         |cause| {
@@ -71,7 +72,13 @@ fn main() -> ExitCode {
 }
 
 fn check(config: Config) -> anyhow::Result<()> {
-    config.tls.as_ref().map(tls::acceptor).transpose()?;
+    match &config.tls {
+        Some(tls) if tls.has_credential() && credentials::folder().is_none() => {
+            writeln!(io::stderr(), "warning: [tls] is not checked, since only the service can read its credentials")?;
+        }
+        Some(tls) => drop(tls::acceptor(tls)?),
+        None => {}
+    }
     let capabilities: Vec<_> = config.routes.iter().flat_map(|route| route.served_capabilities()).collect();
     Ok(writeln!(io::stdout(), "ok: serves {capabilities:?} on {}", config.listen)?)
 }
@@ -90,5 +97,6 @@ fn serve(config: Config) -> anyhow::Result<()> {
         .with_ansi(io::stderr().is_terminal())
         .log_internal_errors(false)
         .init();
-    tokio::runtime::Runtime::new()?.block_on(server::serve(config))
+    let inherited = activation::tcp_listener(config.listen)?;
+    tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited))
 }

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use ca2ad_service::notify;
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -24,42 +25,72 @@ use crate::{config::Config, front, gateway::Gateway, tls};
 const HEADER_BYTES: usize = 64 << 10;
 const STREAMS_PER_CONNECTION: u32 = 100;
 
-pub async fn serve(config: Config) -> anyhow::Result<()> {
+/// `inherited` is systemd's socket.
+pub async fn serve(config: Config, inherited: Option<std::net::TcpListener>) -> anyhow::Result<()> {
     let mut acceptor = config.tls.as_ref().map(tls::acceptor).transpose()?;
     let (mut hangup, mut terminate) = (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let listener =
-        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
-    tracing::info!("listening on {}://{}", if acceptor.is_some() { "https" } else { "http" }, listener.local_addr()?);
+    let listener = match inherited {
+        Some(listener) => TcpListener::from_std(listener),
+        None => TcpListener::bind(config.listen).await,
+    };
+    let listener = listener.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let scheme = if acceptor.is_some() { "https" } else { "http" };
+    let listening = format!("listening on {scheme}://{}", listener.local_addr()?);
+    tracing::info!("{listening}");
 
     let limits = config.limits;
     let gateway = Arc::new(Gateway::new(config));
     let (places, draining) = (Arc::new(Semaphore::new(limits.connections as usize)), CancellationToken::new());
+    notify::ready(&listening);
+    // Polled by the loop that accepts, so the pings stop if that does.
+    let mut pings = pin!(ping_watchdog());
     loop {
         tokio::select! {
             Some((stream, place)) = accept(&listener, &places) => {
                 let connection = Connection { gateway: gateway.clone(), draining: draining.clone(), _place: place };
                 tokio::spawn(connection.open(stream, acceptor.clone()));
             }
-            _ = hangup.recv() => match gateway.config.tls.as_ref().map(tls::acceptor) {
-                Some(Ok(reloaded)) => {
-                    acceptor = Some(reloaded);
-                    tracing::info!("reloaded the certificates");
+            _ = hangup.recv() => {
+                notify::reloading();
+                match reload(&gateway.config, &mut acceptor) {
+                    Ok(()) => notify::ready(&listening),
+                    Err(cause) => {
+                        tracing::error!("kept the old certificates: {cause:#}");
+                        notify::ready(format_args!("{listening}; kept the old certificates: {cause:#}"));
+                    }
                 }
-                Some(Err(cause)) => tracing::error!("kept the old certificates: {cause:#}"),
-                None => tracing::info!("there are no certificates to reload"),
-            },
+            }
+            never = &mut pings => match never {},
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
     drop(listener);
     tracing::info!("draining");
+    notify::stopping();
     draining.cancel();
     if timeout(limits.drain_time, places.acquire_many(limits.connections)).await.is_err() {
         tracing::warn!("cut off the calls that outlasted limits.drain_time");
     }
     Ok(())
+}
+
+fn reload(config: &Config, acceptor: &mut Option<TlsAcceptor>) -> anyhow::Result<()> {
+    *acceptor = config.tls.as_ref().map(tls::acceptor).transpose()?;
+    match acceptor {
+        Some(_) => tracing::info!("reloaded the certificates"),
+        None => tracing::info!("there are no certificates to reload"),
+    }
+    Ok(())
+}
+
+async fn ping_watchdog() -> Infallible {
+    let Some(period) = notify::watchdog_period() else { return std::future::pending().await };
+    loop {
+        notify::ping();
+        sleep(period).await;
+    }
 }
 
 /// Past the limit, connections wait in the kernel's queue.

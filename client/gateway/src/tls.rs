@@ -1,6 +1,6 @@
 //! The listener's certificates.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
@@ -10,17 +10,17 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::config::{Tls, read_text};
+use crate::config::{Source, Tls};
 
 /// Reads the files. A new acceptor resumes no session of an older one, so a dropped root counts at once.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, as does the sealed channel inside")]
 pub fn acceptor(tls: &Tls) -> Result<TlsAcceptor> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let clients = match &tls.client_ca {
-        Some(path) => {
+        Some(source) => {
             let mut roots = RootCertStore::empty();
-            for root in certificates(path).with_context(|| named("client_ca", path))? {
-                roots.add(root).with_context(|| named("client_ca", path))?;
+            for root in certificates(source).with_context(|| named("client_ca", source))? {
+                roots.add(root).with_context(|| named("client_ca", source))?;
             }
             let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
             if tls.require_client_certificate { verifier } else { verifier.allow_unauthenticated() }.build()?
@@ -38,18 +38,18 @@ pub fn acceptor(tls: &Tls) -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect();
+fn certificates(source: &Source) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(source.read()?.as_bytes()).collect();
     let found = found.ok().context("its PEM is damaged")?;
     ensure!(!found.is_empty(), "it has no certificate in PEM");
     Ok(found)
 }
 
-fn key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+fn key(source: &Source) -> Result<PrivateKeyDer<'static>> {
     // The library's error can quote the file.
-    PrivateKeyDer::from_pem_slice(read_text(path)?.as_bytes()).ok().context("it has no unencrypted private key in PEM")
+    PrivateKeyDer::from_pem_slice(source.read()?.as_bytes()).ok().context("it has no unencrypted private key in PEM")
 }
 
-fn named(key: &str, path: &Path) -> String {
-    format!("tls.{key} {}", path.display())
+fn named(key: &str, source: &Source) -> String {
+    format!("tls.{key} {source}")
 }

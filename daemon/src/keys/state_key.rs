@@ -1,13 +1,14 @@
 //! `[state_key]`: where the key that wraps all others comes from.
 
 use std::{
-    env, fs,
+    fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use ca2ad_ledger::event::StateKeyKind;
 use ca2ad_profile::{crypto::SecretKey, text::without_bom};
+use ca2ad_service::credentials;
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
@@ -72,16 +73,12 @@ impl StateKeySource {
             Self::SevSnp { .. } => return derive().map(Some),
             Self::File { path } => path.clone(),
             Self::Credential { name } => {
-                require!(
-                    !name.is_empty() && !name.contains('/'),
-                    Config,
-                    "state_key.name must be a credential's name, not a path"
-                );
-                let folder = env::var_os("CREDENTIALS_DIRECTORY").ok_or_else(|| {
+                require!(credentials::is_name(name), Config, "state_key.name must be a credential's name, not a path");
+                let folder = credentials::folder().ok_or_else(|| {
                     Reason::Config
                         .because("the state key is a systemd credential, but CREDENTIALS_DIRECTORY is not set")
                 })?;
-                Path::new(&folder).join(name)
+                folder.join(name)
             }
         };
         read_named_key(&path).map(Some)

@@ -2,10 +2,12 @@
 
 mod gate;
 mod socket;
+mod watchdog;
 
-use std::{sync::Arc, time::Duration};
+use std::{os::unix::net::UnixListener, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use ca2ad_service::notify;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::spawn_blocking,
@@ -18,14 +20,19 @@ use tonic_health::ServingStatus;
 use tower::util::MapResponseLayer;
 
 use self::{gate::Gate, socket::Socket};
-use crate::{attestation::derived_key::Derive, config::Config, node::Node, rpc, store::Folder};
+use crate::{attestation::derived_key::Derive, config::Config, failure::Reason, node::Node, rpc, store::Folder};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 const UPKEEPS_PER_WARNING_CHECK: u64 = 30;
 
-/// Serves until SIGTERM or SIGINT. `ready` runs once clients can connect.
-pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyhow::Result<()> {
+/// Serves until SIGTERM or SIGINT. `ready` runs once clients can connect. `inherited` is systemd's socket.
+pub async fn serve(
+    config: Config,
+    inherited: Option<UnixListener>,
+    derive: Derive,
+    ready: impl FnOnce(),
+) -> anyhow::Result<()> {
     // First, so that a signal during a long start is answered afterwards and kills nothing.
     let mut terminations = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let hangups = signal(SignalKind::hangup())?;
@@ -34,9 +41,13 @@ pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyh
 
     let folder = Folder::lock(&config.state_dir)?;
     let path = config.socket.clone();
-    Socket::clear_path(&path)?;
+    if inherited.is_none() {
+        Socket::clear_path(&path)?;
+    }
+    notify::status("starting: making the boot report and verifying the ledger");
     let node = Arc::new(spawn_blocking(move || Node::start(config, folder, derive)).await??);
-    let socket = Socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    let socket = inherited.map_or_else(|| Socket::bind(&path), Socket::adopt);
+    let socket = socket.with_context(|| format!("cannot listen on {}", path.display()))?;
 
     let mut routes = RoutesBuilder::default();
     let mut services = rpc::add_services(&node, &mut routes);
@@ -58,6 +69,8 @@ pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyh
             node.stopping.clone().cancelled_owned(),
         );
     let mut server = tokio::spawn(server);
+    notify::ready(status_line(&node).await);
+    tokio::spawn(node.stopping.clone().run_until_cancelled_owned(watchdog::ping_while_the_ledger_moves(node.clone())));
     tokio::spawn(node.stopping.clone().run_until_cancelled_owned(reload_on(hangups, node.clone())));
     tokio::spawn(node.stopping.clone().run_until_cancelled_owned(keep_up(node.clone())));
     tracing::info!(version = crate::VERSION, socket = ?path, config = %node.config().digest, "serving");
@@ -70,6 +83,7 @@ pub async fn serve(config: Config, derive: Derive, ready: impl FnOnce()) -> anyh
         ended = &mut server => anyhow::bail!("the server stopped by itself: {ended:?}"),
     }
     tracing::info!("draining");
+    notify::stopping();
     for service in &services {
         health.set_service_status(service, ServingStatus::NotServing).await;
         // Ends the streams that watch it, which would otherwise hold up the drain.
@@ -97,13 +111,34 @@ fn reflection() -> tonic_reflection::server::Builder<'static> {
 
 async fn reload_on(mut hangups: Signal, node: Arc<Node>) {
     while hangups.recv().await.is_some() {
-        let node = node.clone();
-        match spawn_blocking(move || node.admin_by_signal().reload()).await {
-            Ok(Ok((_, true))) => {}
-            Ok(Ok((_, false))) => tracing::info!("reload found the config unchanged"),
-            Ok(Err(cause)) => tracing::error!(%cause, "reload failed; the old config stays in force"),
-            Err(cause) => tracing::error!(%cause, "reload failed"),
+        notify::reloading();
+        let reloading = node.clone();
+        let reloaded = spawn_blocking(move || reloading.admin_by_signal().reload()).await;
+        match reloaded.unwrap_or_else(|cause| Err(Reason::Internal.because(cause))) {
+            Ok((_, changed)) => {
+                if !changed {
+                    tracing::info!("reload found the config unchanged");
+                }
+                notify::ready(status_line(&node).await);
+            }
+            Err(cause) => {
+                tracing::error!(%cause, "reload failed; the old config stays in force");
+                notify::ready(format_args!("serving the old config, since a reload failed: {cause}"));
+            }
         }
+    }
+}
+
+async fn status_line(node: &Arc<Node>) -> String {
+    let node = node.clone();
+    serving_with(&spawn_blocking(move || node.warnings()).await.unwrap_or_default())
+}
+
+fn serving_with(warnings: &[String]) -> String {
+    match warnings {
+        [] => "serving".to_owned(),
+        [only] => format!("serving; warning: {only}"),
+        [first, ..] => format!("serving; {} warnings, of which the first: {first}", warnings.len()),
     }
 }
 
@@ -120,6 +155,9 @@ async fn keep_up(node: Arc<Node>) {
                 .iter()
                 .filter(|warning| !logged.contains(*warning))
                 .for_each(|warning| tracing::warn!("{warning}"));
+            if warnings != logged {
+                notify::status(serving_with(&warnings));
+            }
             logged = warnings;
         }
         tokio::time::sleep(UPKEEP_PERIOD).await;

@@ -22,10 +22,10 @@ use tonic::transport::server::Connected;
 use super::gate::{Gate, Seat};
 use crate::rpc::PeerUid;
 
-/// Removes its file when dropped.
 pub struct Socket {
     listener: UnixListener,
-    path: PathBuf,
+    /// Removed on drop. systemd's socket stays, and holds new clients until our next run.
+    own_file: Option<PathBuf>,
 }
 
 pub struct Connection {
@@ -49,10 +49,14 @@ impl Socket {
 
     pub fn bind(path: &Path) -> io::Result<Self> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let socket = Self { listener: UnixListener::bind(path)?, path: path.to_owned() };
+        let socket = Self { listener: UnixListener::bind(path)?, own_file: Some(path.to_owned()) };
         // Grants decide what a uid gets, not the file's mode.
         fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
         Ok(socket)
+    }
+
+    pub fn adopt(listener: std::os::unix::net::UnixListener) -> io::Result<Self> {
+        Ok(Self { listener: UnixListener::from_std(listener)?, own_file: None })
     }
 
     pub fn accept(self, gate: Gate, stopping: CancellationToken) -> ReceiverStream<io::Result<Connection>> {
@@ -86,7 +90,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if let Err(cause) = fs::remove_file(&self.path) {
+        if let Some(Err(cause)) = self.own_file.as_ref().map(fs::remove_file) {
             tracing::warn!(%cause, "cannot remove the socket");
         }
     }

@@ -222,6 +222,19 @@ impl Store {
         sealed.blocking_recv().unwrap_or(Err(StoreError::Closed))
     }
 
+    /// Ends once the writer has made a commit or worked off its queue, and never if it is stuck or gone.
+    pub async fn sign_of_life(&self) {
+        let (mut size, (reply, answer)) = (self.subscribe(), oneshot::channel());
+        if let Some(jobs) = &*self.jobs.lock() {
+            let _ = jobs.send(Job::Ping(reply));
+        }
+        tokio::select! {
+            Ok(()) = answer => {}
+            // The ping waits behind the whole queue, which a slow disk may take long to write.
+            _ = size.changed() => {}
+        }
+    }
+
     /// Always under this run's log key. `None` while the log is empty.
     pub fn latest(&self) -> Option<Arc<Checkpoint>> {
         self.shared.log.state.read().checkpoint.clone()

@@ -29,6 +29,7 @@ pub enum Job {
     Write(Encoded, Reply),
     UseKey(MacKey),
     Seal(oneshot::Sender<Result<u64, StoreError>>),
+    Ping(oneshot::Sender<()>),
 }
 
 type Reply = oneshot::Sender<Result<Committed, StoreError>>;
@@ -68,6 +69,10 @@ impl Writer {
                 Job::UseKey(key) => {
                     // The old key is about to be retired, and a snapshot under it with it.
                     (self.mac_key, self.until_snapshot) = (Some(key), 0);
+                    continue;
+                }
+                Job::Ping(reply) => {
+                    reply.send(()).ok();
                     continue;
                 }
                 Job::Seal(reply) => {

@@ -22,5 +22,5 @@ async fn main() -> anyhow::Result<()> {
         fs::write(chip.join("request"), asked.to_string())?;
         fs::read(chip.join("secret"))?.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
     };
-    server::serve(config, derive, || ()).await
+    server::serve(config, None, derive, || ()).await
 }

@@ -31,9 +31,13 @@ pub struct Exit {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with_stdin(command, Stdio::null())
+    }
+
+    pub fn spawn_with_stdin(command: &mut Command, stdin: Stdio) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().expect("a file for the output"));
         let writer = |file: &NamedTempFile| file.reopen().expect("the file for the output opens");
-        let child = command.stdin(Stdio::null()).stdout(writer(&stdout)).stderr(writer(&stderr)).spawn();
+        let child = command.stdin(stdin).stdout(writer(&stdout)).stderr(writer(&stderr)).spawn();
         Self { child: child.unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}")), stdout, stderr }
     }
 

@@ -1,6 +1,7 @@
 //! The config file.
 
 mod route;
+mod source;
 
 use std::{
     env,
@@ -20,6 +21,7 @@ use ca2ad_profile::{
 };
 pub use route::Route;
 use serde::{Deserialize, Deserializer, de::Error as _};
+pub use source::Source;
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 
@@ -64,9 +66,9 @@ pub enum Address {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    pub client_ca: Option<PathBuf>,
+    pub certificate: Source,
+    pub key: Source,
+    pub client_ca: Option<Source>,
     #[serde(default)]
     pub require_client_certificate: bool,
 }
@@ -123,10 +125,19 @@ impl Config {
             *path = folder.join(&*path);
         }
         if let Some(Tls { certificate, key, client_ca, .. }) = &mut self.tls {
-            for path in [certificate, key].into_iter().chain(client_ca) {
-                *path = folder.join(&*path);
+            for source in [certificate, key].into_iter().chain(client_ca) {
+                if let Source::File(path) = source {
+                    *path = folder.join(&*path);
+                }
             }
         }
+    }
+}
+
+impl Tls {
+    pub fn has_credential(&self) -> bool {
+        let mut sources = [&self.certificate, &self.key].into_iter().chain(&self.client_ca);
+        sources.any(|source| matches!(source, Source::Credential { .. }))
     }
 }
 
@@ -160,7 +171,7 @@ impl TryFrom<String> for Address {
 }
 
 /// Text as an editor may have saved it.
-pub fn read_text(path: &Path) -> Result<String> {
+fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     ensure!(read.context("cannot be read")? <= MAX_FILE_BYTES, "it is over the limit of {MAX_FILE_BYTES} bytes");
