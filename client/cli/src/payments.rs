@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ca2ad_ap2::{jwt::Jwt, money::Amount, v02::Token};
+use ca2ad_ap2::{jwt::Jwt, v02::Token};
+use ca2ad_audit::view::money as amount;
 use ca2ad_client::payments::{Budget, Money};
 use ca2ad_ledger::payment::Payment;
 use ca2ad_profile::json;
@@ -169,9 +170,4 @@ pub fn summary(payment: &Payment) -> String {
         (payment.covered == Some(false)).then(|| "(no holder proof covers it)".to_owned()),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
-}
-
-fn amount(minor: u64, currency: &str) -> String {
-    let known = currency.parse().map(|currency| Amount { minor, currency }.to_string());
-    known.unwrap_or_else(|_| format!("{minor} minor units of {}", show::clean(currency)))
 }

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A whole reply, or one event.
-const REPLY_BYTES: usize = 16 << 20;
+pub const REPLY_BYTES: usize = 16 << 20;
 /// Below the 2 s after which some servers close a quiet connection, which would fail the request that raced them.
 const POOL_TIME: Duration = Duration::from_millis(1500);
 

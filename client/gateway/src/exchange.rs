@@ -138,7 +138,7 @@ impl Exchange {
         let contents = message::read(self.request.params(), self.request.dialect.shape(), message::Kind::SendParams)?;
         let Sender::Caller(admission) = &self.sender else { return Ok(None) };
         let key = &self.gateway.config.skill_key;
-        let skill = skills::resolve(&self.route, key, &contents, &admission.capability)?;
+        let skill = skills::resolve(&self.gateway.config, &self.route, &contents, &admission.capability)?;
         if let Some(skill) = skill {
             let params = self.request.params_mut();
             params["metadata"][key] = skill.into();

@@ -1,10 +1,13 @@
 //! `ListTasks`. The agent's totals and page tokens would tell of other owners' tasks, so the gateway does its own paging.
 
 use ca2ad_a2a::errors::{Error, Kind};
-use ca2ad_profile::text::{from_b64u, to_b64u};
+use ca2ad_profile::{
+    json,
+    text::{from_b64u, to_b64u},
+};
 use serde_json::{Value, json};
 
-use crate::{exchange::Exchange, fields};
+use crate::{backend::REPLY_BYTES, exchange::Exchange, fields};
 
 /// A2A's default, and its largest page.
 const PAGE_SIZE: u64 = 50;
@@ -17,7 +20,10 @@ pub async fn list(exchange: &Exchange) -> Result<Value, Error> {
     let (size, start) = (page_size(&request.params()["pageSize"])?, start(&request.params()["pageToken"])?);
     let end = start + size;
     let mut request = request.clone();
-    request.params_mut()["pageSize"] = MAX_PAGE_SIZE.into();
+    // Without their contents, other owners' tasks cannot make a page too large to read.
+    let scan = request.params_mut();
+    (scan["pageSize"], scan["historyLength"], scan["includeArtifacts"]) =
+        (MAX_PAGE_SIZE.into(), 0.into(), false.into());
 
     let (mut tasks, mut total, mut token) = (Vec::new(), 0, String::new());
     for _ in 0..MAX_PAGES {
@@ -41,7 +47,40 @@ pub async fn list(exchange: &Exchange) -> Result<Value, Error> {
         );
     }
     let next = if total > end || !token.is_empty() { to_b64u(end.to_string().as_bytes()) } else { String::new() };
+    let tasks = with_contents(exchange, tasks).await?;
     Ok(json!({"tasks": tasks, "nextPageToken": next, "pageSize": size, "totalSize": total}))
+}
+
+/// Reads each task for the history and artifacts that the request wants.
+async fn with_contents(exchange: &Exchange, listed: Vec<Value>) -> Result<Vec<Value>, Error> {
+    let Exchange { gateway, route, request, passed, owner, .. } = exchange;
+    let (history, artifacts) = (&request.params()["historyLength"], &request.params()["includeArtifacts"]);
+    let wants_artifacts = artifacts == true || artifacts == "true";
+    if !wants_artifacts && (history == 0 || history == "0") {
+        return Ok(listed);
+    }
+    let (mut tasks, mut bytes) = (Vec::new(), 0);
+    for id in listed.iter().filter_map(|task| task["id"].as_str()) {
+        let mut read = request.reading(id);
+        if let Some(params) = read.params_mut().as_object_mut() {
+            params.remove("historyLength");
+            params.extend((!history.is_null()).then(|| ("historyLength".to_owned(), history.clone())));
+        }
+        let mut task = match gateway.backend.ask(route, &read, passed).await {
+            Ok(task) if task["id"] == id && owner.owns(&task) => task,
+            Err(error) if !error.is(Kind::TaskNotFound) => return Err(error),
+            _ => continue,
+        };
+        if let Some(members) = task.as_object_mut().filter(|_| !wants_artifacts) {
+            members.remove("artifacts");
+        }
+        bytes += json::to_bytes(&task).len();
+        if bytes > REPLY_BYTES {
+            return Err(Kind::InvalidParams.error("the page is too large; lower pageSize or historyLength"));
+        }
+        tasks.push(task);
+    }
+    Ok(tasks)
 }
 
 fn page_size(value: &Value) -> Result<u64, Error> {

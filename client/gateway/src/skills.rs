@@ -6,21 +6,30 @@ use ca2ad_a2a::{
 };
 use ca2ad_profile::text::quoted;
 
-use crate::{config::Route, fields};
+use crate::{
+    config::{Config, Route},
+    fields,
+};
 
-/// The skill to tell the agent. A route without skills gives the key no meaning.
+/// The skill to tell the agent. If no route has skills, the key has no meaning.
 pub fn resolve<'a>(
+    config: &Config,
     route: &'a Route,
-    key: &str,
     contents: &Contents,
     capability: &str,
 ) -> Result<Option<&'a str>, Error> {
-    if route.skills.is_empty() {
+    // One handler may serve every route, so a route without skills must not let another's through.
+    if config.routes.iter().all(|route| route.skills.is_empty()) {
         return Ok(None);
     }
+    let key = config.skill_key.as_str();
     let refuse = |cause: String| Err(Kind::InvalidParams.error(cause));
     let mut named = None;
-    for value in contents.metadata.iter().filter_map(|metadata| metadata.get(key)) {
+    let members = contents.metadata.iter().flat_map(|metadata| metadata.iter());
+    for (spelling, value) in members.filter(|(name, _)| fields::folded(name).eq(fields::folded(key))) {
+        if spelling != key {
+            return refuse(format!("the metadata key {} could be taken for {}", quoted(spelling), quoted(key)));
+        }
         let skill = fields::text(value, key)?;
         if named.replace(skill).is_some_and(|other| other != skill) {
             return refuse("the request names two skills".to_owned());

@@ -60,6 +60,7 @@ codes! {
         DecisionDropped "DECISION_DROPPED" "The ledger lacks a decision for which it gave a receipt",
         LogRolledBack "LOG_ROLLED_BACK" "The ledger restarts from before a checkpoint that it had signed",
         LogForked "LOG_FORKED" "The ledger's keys have signed another history too",
+        LogReplaced "LOG_REPLACED" "An agent's key has signed for two logs, though a key has one for good",
         BrokenContinuity "BROKEN_CONTINUITY" "A run does not start from the checkpoint with which the last one ended",
         BootKeySwapped "BOOT_KEY_SWAPPED" "A run's keys are not those that its evidence or its agents signed",
         FalseAssurance "FALSE_ASSURANCE" "An entry claims more assurance than its evidence gives",
@@ -145,8 +146,8 @@ pub struct Finding {
 pub enum Accused {
     /// Whoever signed the bundle's checkpoint.
     Operator,
-    /// The key that signed a request.
-    Caller(PublicKey),
+    /// The key that signed a request, or signed for a log.
+    Agent(PublicKey),
 }
 
 impl Finding {

@@ -38,6 +38,8 @@ pub struct Run {
     pub time_ms: u64,
     pub version: String,
     pub log_key: PublicKey,
+    /// Its own log key signed the log as it was at the run's end. Anyone can copy a boot entry, so nothing else counts.
+    pub is_signed: bool,
     pub claimed: Assurance,
     pub judged: Judged,
     /// It says that a state key vouched for the log that it found.
@@ -55,11 +57,14 @@ impl Endorsements {
         self.0.entry((log_id, log_key)).or_default().insert(identity);
     }
 
-    pub fn of(&self, log_id: LogId, log_key: PublicKey) -> impl Iterator<Item = PublicKey> {
-        self.0.get(&(log_id, log_key)).into_iter().flatten().copied()
+    /// Each as the log, its key and the identity.
+    pub fn all(&self) -> impl Iterator<Item = (LogId, PublicKey, PublicKey)> {
+        self.0.iter().flat_map(|(&(log_id, log_key), identities)| {
+            identities.iter().map(move |identity| (log_id, log_key, *identity))
+        })
     }
 
-    pub fn has(&self, log_id: LogId, log_key: PublicKey, identity: PublicKey) -> bool {
+    fn has(&self, log_id: LogId, log_key: PublicKey, identity: PublicKey) -> bool {
         self.0.get(&(log_id, log_key)).is_some_and(|identities| identities.contains(&identity))
     }
 }
@@ -79,10 +84,14 @@ impl Ledger {
 }
 
 impl Audit<'_> {
-    /// The identities that a run lists and that endorse it.
+    /// Whether the run's entries are this identity's word.
+    fn vouches(&self, ledger: &Ledger, run: &Run, identity: PublicKey) -> bool {
+        run.is_signed && self.endorsements.has(ledger.log_id, run.log_key, identity)
+    }
+
+    /// The identities that a run lists and that vouch for it.
     pub(crate) fn vouchers(&self, ledger: &Ledger, run: &Run) -> BTreeSet<PublicKey> {
-        let endorses = |identity: &PublicKey| self.endorsements.has(ledger.log_id, run.log_key, *identity);
-        run.agents.keys().copied().filter(endorses).collect()
+        run.agents.keys().copied().filter(|identity| self.vouches(ledger, run, *identity)).collect()
     }
 
     /// The policy's names, passed on to new keys by rotations that both keys vouch for.
@@ -90,7 +99,7 @@ impl Audit<'_> {
         let mut names = self.policy.names.clone();
         for (_, ledger) in self.readable() {
             for &(index, old, new) in &ledger.rotations {
-                let endorses = |key| self.endorsements.has(ledger.log_id, ledger.run_of(index).log_key, key);
+                let endorses = |key| self.vouches(ledger, ledger.run_of(index), key);
                 if let Some(name) = names.get(&old).filter(|_| endorses(old) && endorses(new)).cloned() {
                     names.entry(new).or_insert(name);
                 }
@@ -124,10 +133,10 @@ impl Audit<'_> {
         let mut unproven = HashMap::new();
         for (bundle, ledger) in self.readable() {
             for run in &ledger.runs {
-                let agents =
-                    run.agents.iter().filter(|(key, _)| !self.endorsements.has(ledger.log_id, run.log_key, **key));
+                let agents = run.agents.iter().filter(|(key, _)| !self.vouches(ledger, run, **key));
                 for (key, (name, _)) in agents {
-                    let message = format!("nothing signed by {key}, which it calls {}, names this run", quoted(name));
+                    let message =
+                        format!("nothing signed by {key}, which it calls {}, vouches for this run", quoted(name));
                     unproven.insert((bundle, run.index, self.keys.of(key.0)), Some(message));
                 }
             }

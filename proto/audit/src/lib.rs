@@ -23,6 +23,8 @@ mod sighting;
 pub mod view;
 mod witness;
 
+use std::collections::BTreeMap;
+
 use ca2ad_profile::crypto::random;
 
 use crate::{
@@ -52,7 +54,7 @@ pub struct Audit<'a> {
     endorsements: Endorsements,
     sightings: Vec<Sighting>,
     claims: Vec<Claim>,
-    conflicts: Vec<Conflict>,
+    conflicts: BTreeMap<(Code, u32), Conflict>,
     graph: Graph,
     findings: Findings,
     proved: Proved,
@@ -80,7 +82,7 @@ impl<'a> Audit<'a> {
             endorsements: Endorsements::default(),
             sightings: Vec::new(),
             claims: Vec::new(),
-            conflicts: Vec::new(),
+            conflicts: BTreeMap::new(),
             graph: Graph::default(),
             findings: Findings::default(),
             proved: Proved::default(),

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::{
     Audit, Code, Policy,
     bundle::{Bundle, Record, Result, Writer},
+    finding::Accused,
     sighting::Place,
     witness::{Claim, Conflict},
 };
@@ -56,28 +57,40 @@ pub struct Shown {
 impl Audit<'_> {
     /// One for each kind of conflict in each bundle.
     pub fn proofs(&self) -> Result<Vec<Proof>> {
-        let proofs = self.conflicts.iter().map(|conflict| self.prove(conflict)).collect::<Result<Vec<_>>>()?;
+        let proofs = self.conflicts.values().map(|conflict| self.prove(conflict)).collect::<Result<Vec<_>>>()?;
         // A conflict can rest on a signature that only some third bundle holds.
         Ok(proofs.into_iter().filter(|proof| verify(&proof.bytes).is_ok()).collect())
     }
 
     fn prove(&self, Conflict { finding, claim }: &Conflict) -> Result<Proof> {
-        let edited = finding.entry.filter(|_| finding.code == Code::EntryEdited);
+        let shown = match (finding.code, finding.entry) {
+            (Code::EntryEdited, Some(edited)) => vec![edited],
+            // The next boot entry has the checkpoint that signs the listing.
+            (Code::LogReplaced, Some(listing)) => {
+                let boots = self.ledger(finding.bundle).runs.iter().map(|run| run.index);
+                boots.filter(|boot| *boot > listing).take(1).chain([listing]).collect()
+            }
+            _ => Vec::new(),
+        };
         let against = match claim.receipt.map(|receipt| receipt.place) {
             Some(Place { bundle, offset, .. }) => match self.bundles[bundle as usize].entry_at(offset)?.event {
                 Event::Outcome(outcome) => Against::Receipt(outcome.receipt.unwrap_or_default()),
                 _ => return Err(self.bundles[bundle as usize].changed()),
             },
-            None => Against::OtherBundle(self.excerpt(claim.source, claim, None)?),
+            None => Against::OtherBundle(self.excerpt(claim.source, claim, &[])?),
         };
-        let file = File { version: VERSION, bundle: self.excerpt(finding.bundle, claim, edited)?, against };
+        let file = File { version: VERSION, bundle: self.excerpt(finding.bundle, claim, &shown)?, against };
         Ok(Proof { code: finding.code, bundle: finding.bundle as usize, bytes: json::to_bytes(&file) })
     }
 
-    /// Shows no entry about a call, unless it is the edited one.
-    fn excerpt(&self, bundle: u32, claim: &Claim, edited: Option<u64>) -> Result<String> {
+    /// Beyond `shown`, it has no entry about a call.
+    fn excerpt(&self, bundle: u32, claim: &Claim, shown: &[u64]) -> Result<String> {
         let (source, ledger) = (&self.bundles[bundle as usize], self.ledger(bundle));
-        let entries = self.binding_entries(ledger, claim).into_iter().chain(edited).chain([ledger.last_run().index]);
+        let entries = self
+            .binding_entries(ledger, claim)
+            .into_iter()
+            .chain(shown.iter().copied())
+            .chain([ledger.last_run().index]);
         let kept: BTreeSet<_> = entries.flat_map(|index| [index, ledger.run_of(index).index]).collect();
         let cuts: Vec<_> =
             claim.receipt.iter().flat_map(|receipt| [receipt.index, receipt.index + 1]).chain([claim.size]).collect();
@@ -134,7 +147,7 @@ pub fn verify(bytes: &[u8]) -> std::result::Result<Shown, String> {
         audit.claims.push(Claim::of_receipt(&audit.keys, Place { bundle: 0, index: u64::MAX, offset: 0 }, &receipt));
     }
     audit.check_claims().map_err(|cause| cause.to_string())?;
-    let conflict = audit.conflicts.iter().find(|conflict| conflict.finding.bundle == 0);
+    let conflict = audit.conflicts.values().find(|conflict| conflict.finding.bundle == 0);
     let finding = &conflict.ok_or("its signatures are good, and show no contradiction")?.finding;
     let ledger = audit.ledger(0);
     Ok(Shown {
@@ -143,6 +156,9 @@ pub fn verify(bytes: &[u8]) -> std::result::Result<Shown, String> {
         log_id: ledger.log_id,
         entry: finding.entry,
         log_key: ledger.last_run().log_key,
-        identities: audit.vouchers(ledger, ledger.last_run()),
+        identities: match finding.accused {
+            Some(Accused::Agent(identity)) => [identity].into(),
+            _ => audit.vouchers(ledger, ledger.last_run()),
+        },
     })
 }

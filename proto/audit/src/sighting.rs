@@ -61,6 +61,8 @@ pub struct Sighting {
     pub peer: Assurance,
     /// The agent's own key vouches for the ledger. Known only once every bundle is read.
     pub vouched: bool,
+    /// An outcome with no record, and a code that a callee may give before the holder proof has verified (P-4a).
+    pub is_turned_away: bool,
     pub codes: Codes,
 }
 

@@ -1,6 +1,6 @@
 //! Holds each ledger to every checkpoint of its log that another bundle holds: in a receipt, or as its own.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
@@ -14,7 +14,7 @@ use ca2ad_profile::{crypto::PublicKey, extension::identity::LogId};
 use crate::{
     Audit, Class, Code,
     bundle::{Record, Result},
-    finding::Finding,
+    finding::{Accused, Finding},
     ledger::Ledger,
     sighting::{Key, Keys, Place},
 };
@@ -61,8 +61,8 @@ struct Comparison {
 struct Signers {
     /// For each log key, where the next run starts.
     ends: HashMap<PublicKey, Option<u64>>,
-    /// An entry that lists each identity.
-    identities: HashMap<PublicKey, u64>,
+    /// For each log key that one of its identities endorsed, the first entry that lists such an identity.
+    endorsed: HashMap<PublicKey, u64>,
 }
 
 impl Claim {
@@ -104,12 +104,42 @@ impl Audit<'_> {
             }
             self.proved.receipts += matched.into_iter().filter(|matched| *matched).count() as u64;
         }
+        self.find_replaced_logs(&claims);
         Ok(())
+    }
+
+    /// Wrapped keys name their log. Otherwise an operator could leave every receipt behind by taking a new log id.
+    fn find_replaced_logs(&mut self, claims: &[Claim]) {
+        let mut homes = HashMap::new();
+        for (bundle, ledger) in self.readable() {
+            for run in &ledger.runs {
+                for identity in self.vouchers(ledger, run) {
+                    homes.entry(identity).or_insert((bundle, ledger.log_id, run.agents[&identity].1));
+                }
+            }
+        }
+        let mut strays = BTreeMap::new();
+        for (log_id, log_key, identity) in self.endorsements.all() {
+            let Some(&(bundle, _, entry)) = homes.get(&identity).filter(|(_, home, _)| *home != log_id) else {
+                continue;
+            };
+            let message = format!("the agent that this entry lists has also signed for the log {log_id}");
+            let finding = Finding {
+                accused: Some(Accused::Agent(identity)),
+                ..Finding::new(Code::LogReplaced, bundle, Some(entry), message)
+            };
+            strays.entry((log_id, log_key)).or_insert_with(BTreeMap::new).insert(identity, finding);
+        }
+        for claim in claims {
+            let Some(findings) = strays.get(&(claim.log_id, claim.log_key)) else { continue };
+            findings.values().take(1).for_each(|finding| self.note_conflict(finding, claim));
+        }
+        strays.into_values().flat_map(BTreeMap::into_values).for_each(|finding| self.findings.add(finding));
     }
 
     /// `claims` are in order of size.
     fn hold_to(&mut self, bundle: u32, claims: &[Claim], is_longest: bool, matched: &mut [bool]) -> Result<()> {
-        let (comparisons, signers) = (self.compare(bundle, claims)?, Signers::of(self.ledger(bundle)));
+        let (comparisons, signers) = (self.compare(bundle, claims)?, self.signers(self.ledger(bundle)));
         let mut found = Vec::new();
         for (at, (claim, comparison)) in claims.iter().zip(comparisons).enumerate() {
             match self.judge(self.ledger(bundle), &signers, claim, comparison) {
@@ -123,7 +153,9 @@ impl Audit<'_> {
         let first_fault = found.iter().filter(|(code, ..)| explains(code)).map(|(_, entry, _)| *entry).min();
         for (code, entry, claim) in found {
             if code != Code::LogForked || first_fault.is_none_or(|first| claim.size <= first) {
-                self.report_claim(Finding::new(code, bundle, Some(entry), self.describe(code, claim)), claim);
+                let finding = Finding::new(code, bundle, Some(entry), self.describe(code, claim));
+                self.note_conflict(&finding, claim);
+                self.findings.add(finding);
             }
         }
         Ok(())
@@ -176,7 +208,7 @@ impl Audit<'_> {
             return Some((Code::LogRolledBack, end));
         }
         // Anyone can sign a checkpoint with another's log id.
-        let is_own = run_end.is_some() || self.listing_endorser(signers, claim).is_some();
+        let is_own = run_end.is_some() || signers.endorsed.contains_key(&claim.log_key);
         let entry = claim.receipt.map_or(claim.size.saturating_sub(1), |receipt| receipt.index);
         let code = match () {
             () if ![root, root_before, leaf].contains(&Some(false)) => {
@@ -190,18 +222,25 @@ impl Audit<'_> {
         Some((code, entry))
     }
 
-    /// An entry that lists an identity which endorsed the claim's key.
-    fn listing_endorser(&self, signers: &Signers, claim: &Claim) -> Option<u64> {
-        let endorsers = self.endorsements.of(claim.log_id, claim.log_key);
-        endorsers.filter_map(|identity| signers.identities.get(&identity)).min().copied()
+    fn signers(&self, ledger: &Ledger) -> Signers {
+        let listed = ledger.runs.iter().rev().flat_map(|run| &run.agents);
+        let listed: HashMap<_, _> = listed.map(|(identity, (_, index))| (*identity, *index)).collect();
+        let mut endorsed = HashMap::<_, u64>::new();
+        for (_, log_key, identity) in self.endorsements.all().filter(|(log_id, ..)| *log_id == ledger.log_id) {
+            if let Some(&index) = listed.get(&identity) {
+                endorsed.entry(log_key).and_modify(|first| *first = index.min(*first)).or_insert(index);
+            }
+        }
+        let ends = ledger.runs.iter().skip(1).map(|next| Some(next.index)).chain([None]);
+        Signers { ends: ledger.runs.iter().map(|run| run.log_key).zip(ends).collect(), endorsed }
     }
 
     /// The entries from which anyone can see that the ledger is bound by the claim's key.
     pub(crate) fn binding_entries(&self, ledger: &Ledger, claim: &Claim) -> Vec<u64> {
-        let signers = Signers::of(ledger);
+        let signers = self.signers(ledger);
         let run = ledger.runs.iter().rfind(|run| run.log_key == claim.log_key).map(|run| run.index);
         let next = signers.ends.get(&claim.log_key).copied().flatten();
-        [run, next, self.listing_endorser(&signers, claim)].into_iter().flatten().collect()
+        [run, next, signers.endorsed.get(&claim.log_key).copied()].into_iter().flatten().collect()
     }
 
     fn describe(&self, code: Code, claim: &Claim) -> String {
@@ -223,26 +262,16 @@ impl Audit<'_> {
         format!("{held}; {but}")
     }
 
-    fn report_claim(&mut self, finding: Finding, claim: &Claim) {
+    /// Marks the hop whose receipt it is, and keeps what a proof needs.
+    fn note_conflict(&mut self, finding: &Finding, claim: &Claim) {
         // The sightings are still in the order of their places.
         let holder = claim
             .receipt
             .and_then(|receipt| self.sightings.binary_search_by_key(&receipt.place, |sighting| sighting.place).ok());
         holder.into_iter().for_each(|at| self.sightings[at].codes.add(finding.code));
-        if finding.accused.is_some() && !self.findings.0.contains_key(&(finding.code, finding.bundle)) {
-            self.conflicts.push(Conflict { finding: finding.clone(), claim: *claim });
-        }
-        self.findings.add(finding);
-    }
-}
-
-impl Signers {
-    fn of(ledger: &Ledger) -> Self {
-        let ends = ledger.runs.iter().skip(1).map(|next| Some(next.index)).chain([None]);
-        let listed = ledger.runs.iter().flat_map(|run| &run.agents);
-        Self {
-            ends: ledger.runs.iter().map(|run| run.log_key).zip(ends).collect(),
-            identities: listed.map(|(identity, (_, index))| (*identity, *index)).collect(),
+        if finding.accused.is_some() {
+            let conflict = || Conflict { finding: finding.clone(), claim: *claim };
+            self.conflicts.entry((finding.code, finding.bundle)).or_insert_with(conflict);
         }
     }
 }

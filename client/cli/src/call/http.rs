@@ -32,9 +32,15 @@ impl Url {
         }
     }
 
-    /// People also paste the URL of the card itself, or of one of its interfaces.
-    pub fn card(&self) -> String {
-        format!("{}{}", self.origin, if self.path.ends_with(".json") { &self.path } else { CARD_PATH })
+    /// Where the card may be, in order. People also paste the URL of the card itself, or of one of its interfaces.
+    fn cards(&self) -> Vec<String> {
+        let Self { origin, path } = self;
+        if path.ends_with(".json") {
+            return vec![format!("{origin}{path}")];
+        }
+        let mut urls = [path.trim_end_matches('/'), ""].map(|base| format!("{origin}{base}{CARD_PATH}")).to_vec();
+        urls.dedup();
+        urls
     }
 }
 
@@ -55,8 +61,12 @@ impl Http {
         Self(config.build().new_agent())
     }
 
+    pub fn card(&self, of: &Url) -> Result<Option<Vec<u8>>> {
+        of.cards().iter().find_map(|url| self.get_if_served(url).transpose()).transpose()
+    }
+
     /// `None` if there is nothing at the URL.
-    pub fn get_if_served(&self, url: &str) -> Result<Option<Vec<u8>>> {
+    fn get_if_served(&self, url: &str) -> Result<Option<Vec<u8>>> {
         let failed = |cause: &dyn Display| Failure::new("PEER_UNREACHABLE", format_args!("{}: {cause}", quoted(url)));
         let (status, body) = self.0.get(url).call().and_then(read).map_err(|error| failed(&explain(&error)))?;
         match status {

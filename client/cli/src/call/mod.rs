@@ -112,9 +112,8 @@ impl Call {
         report: &mut Report,
     ) -> Result<(Peer, Option<Value>)> {
         let (agent, name) = (recipient.agent, recipient.peer);
-        let card_url = self.url.card();
         let has_card_keys = agent.peer_named(name).await?.is_some_and(|peer| peer.has_card_keys);
-        let (handshake, card) = match http.get_if_served(&card_url)? {
+        let (handshake, card) = match http.card(&self.url)? {
             Some(served) if has_card_keys => {
                 let signed = agent.verify_card(name, &*served).await?.payload;
                 recipient.card = Some(served.clone());
@@ -123,7 +122,9 @@ impl Call {
             served => (agent.start_handshake(name).await?, served),
         };
         let card = card.map(|card| json::parse(&card, limits::MESSAGE_BYTES)).transpose();
-        let card = card.map_err(|cause| Failure::new("INVALID_CARD", cause).context(quoted(&card_url)))?;
+        let card = card.map_err(|cause| {
+            Failure::new("INVALID_CARD", cause).context(format_args!("the card of {}", quoted(&self.url.origin)))
+        })?;
         match &card {
             Some(card) => report.card(card, has_card_keys),
             None => report.step("card", "none is served, so the reference's endpoint will be used"),

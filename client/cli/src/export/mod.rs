@@ -115,12 +115,15 @@ impl Export {
         for _ in 0..MAX_PASSES {
             ledgers.read_others(|hash, entry| selection.survey(hash, entry))?;
             let mut is_found = false;
-            ledgers.read_own(|hash, entry| is_found |= selection.survey(hash, entry)).await?;
+            let archived = ledgers.read_own(|hash, entry| is_found |= selection.survey(hash, entry)).await?;
             if !selection.is_settled() {
                 continue;
             }
             if !is_found && !self.task.is_empty() {
-                let remedy = "if it began at another operator, add their bundle with --with";
+                let remedy = match archived {
+                    0 => "if it began at another operator, add their bundle with --with",
+                    _ => "it may be among the archived entries, so add --archive DIR",
+                };
                 return Err(Failure::new(
                     "NOT_FOUND",
                     format_args!("no entry of this ledger is of that task; {remedy}"),
@@ -134,15 +137,19 @@ impl Export {
 }
 
 impl Ledgers<'_> {
-    /// Gives each entry that is at hand, with its leaf hash.
-    async fn read_own(&self, mut each: impl FnMut(Digest, &Entry)) -> Result<()> {
+    /// Gives each entry that is at hand, with its leaf hash. Returns how many are not.
+    async fn read_own(&self, mut each: impl FnMut(Digest, &Entry)) -> Result<u64> {
+        let mut archived = 0;
         let progress = output::progress("Searching", "{human_pos}/{human_len} entries", self.own.size());
         let read = |index, leaf: Leaf| {
             progress.inc(1);
-            let Leaf::Entry(bytes) = leaf else { return Ok(()) };
+            let Leaf::Entry(bytes) = leaf else {
+                archived += 1;
+                return Ok(());
+            };
             parse(index, bytes).map(|entry| each(leaf_hash(bytes), &entry))
         };
-        self.own.scan(read).await
+        self.own.scan(read).await.map(|()| archived)
     }
 
     /// Nothing authenticates these. They only lead from one hash to another.

@@ -27,6 +27,8 @@ use crate::{
 const RUN: &str = "run-";
 /// An archive of the segments that the node has archived since an earlier run.
 const ARCHIVED: &str = "archived";
+/// The same for a segment that grew after the last run, of which that run had only the start.
+const ARCHIVED_IN_PART: &str = "archived-in-part";
 
 /// Copy the ledger and the wrapped keys, while the daemon serves or not; a second run adds what is new
 #[derive(Args)]
@@ -42,7 +44,7 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, out: Output) -> Result<()> {
         let (source, keys) = copy::moment(&self.state_dir)?;
-        let is_ours = |name: &str| [CURRENT, ARCHIVED].contains(&name) || is_run(name);
+        let is_ours = |name: &str| [CURRENT, ARCHIVED, ARCHIVED_IN_PART].contains(&name) || is_run(name);
         let _lock = copy::claim(&self.to, &self.state_dir, "a backup", is_ours)?;
         let (name, last) = (format!("{RUN}{}", random_id()), self.last_run()?);
         let made = self.make(&name, &source, &keys, last.as_deref());
@@ -88,7 +90,7 @@ impl Backup {
             Err(failure)
         })?;
         if let Some(last) = last {
-            self.keep_archived(&last.join("log"), &run.join("log"))?;
+            self.keep_archived(&last.join("log"), &run.join("log"), &verified)?;
         }
         Manifest::of(source, keys).write(&run)?;
         let (draft, current) = (run.join(CURRENT), self.to.join(CURRENT));
@@ -114,13 +116,16 @@ impl Backup {
     }
 
     /// The node's archive would otherwise become the only copy of those segments.
-    fn keep_archived(&self, last: &Path, run: &Path) -> Result<()> {
-        let (archive, mut firsts) = (self.to.join(ARCHIVED), disk::firsts(last)?);
-        // The last one may be only the start of a segment.
-        firsts.pop();
-        for name in firsts.into_iter().map(segment::file_name) {
+    fn keep_archived(&self, last: &Path, run: &Path, verified: &Verified) -> Result<()> {
+        for first in disk::firsts(last)? {
+            let name = segment::file_name(first);
+            if !last.join(&name).exists() || run.join(&name).exists() {
+                continue;
+            }
+            let is_whole = verified.is_archived_file(first, &last.join(&name))?;
+            let archive = self.to.join(if is_whole { ARCHIVED } else { ARCHIVED_IN_PART });
             let kept = archive.join("log").join(&name);
-            if last.join(&name).exists() && !run.join(&name).exists() && !kept.exists() {
+            if !kept.exists() {
                 copy::make_dir(&archive).and_then(|()| copy::make_dir(&archive.join("log")))?;
                 link(&last.join(&name), &kept)?;
             }

@@ -61,6 +61,9 @@ impl Restore {
              docs/upkeep.md",
             backup.size
         ));
+        if keys.is_empty() {
+            output::warn("there was no keys.json to restore; a node that had a state key will not start without it");
+        }
         let (mut block, mut json) = verified.describe("Restored");
         block.row("owner", format_args!("uid {}, which must be the daemon's; nobody else can read it", owner.uid()));
         json["uid"] = owner.uid().into();

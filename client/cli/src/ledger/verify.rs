@@ -1,6 +1,9 @@
 //! `ledger verify`: checks all that can be checked without a key.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
@@ -110,12 +113,18 @@ impl Verified {
         verified.finish(&source.archives)
     }
 
+    /// Whether the file is the whole segment that an archive entry records.
+    pub fn is_archived_file(&self, first: u64, path: &Path) -> Result<bool> {
+        let digest = Digest::of(&files::read(path, MAX_FILE_BYTES)?);
+        Ok(self.moved.get(&first).is_some_and(|moved| moved.segment_digest == digest))
+    }
+
     /// Each archive's copy of an archived segment must be the very file that was verified before it was moved.
     fn finish(self, archives: &[PathBuf]) -> Result<Self> {
         for moved in self.moved.values() {
             let copies = archives.iter().map(|log| log.join(segment::file_name(moved.first)));
             for path in copies.filter(|path| path.exists()) {
-                if Digest::of(&files::read(&path, MAX_FILE_BYTES)?) != moved.segment_digest {
+                if !self.is_archived_file(moved.first, &path)? {
                     return Err(disk::damaged(&path, "this is not the file that its archive entry records"));
                 }
             }

@@ -22,7 +22,8 @@ struct Parties {
 
 impl Audit<'_> {
     pub(super) fn join_hops(&mut self) {
-        let listed = self.readable().flat_map(|(_, ledger)| &ledger.runs).flat_map(|run| run.agents.keys());
+        let listed =
+            self.readable().flat_map(|(_, ledger)| ledger.runs.iter().flat_map(|run| self.vouchers(ledger, run)));
         let parties = Parties {
             with_bundles: listed.map(|identity| self.keys.of(identity.0)).collect(),
             names: self.names().into_iter().map(|(identity, name)| (self.keys.of(identity.0), quoted(&name))).collect(),
@@ -147,17 +148,19 @@ impl Audit<'_> {
             _ if !parties.with_bundles.contains(&request.callee) => {
                 (Code::MissingBundle, format!("no bundle is from the callee, {callee}"))
             }
-            _ if result == CallResult::Refused && outcome.is_some_and(|outcome| !outcome.has_link()) => (
+            _ if outcome.is_some_and(|outcome| outcome.is_turned_away) => (
                 Code::UnrecordedRefusal,
                 format!("a callee records nothing until a chain and its holder proof verify, so {callee} has no entry"),
             ),
             // The receipt has told more than this could.
-            _ if hop
-                .codes
-                .iter()
-                .any(|code| (Code::EntryEdited..=Code::LogForked).contains(&code) || code == Code::BundleEndsEarly) =>
+            _ if hop.codes.iter().any(|code| {
+                (Code::EntryEdited..=Code::LogReplaced).contains(&code) || code == Code::BundleEndsEarly
+            }) =>
             {
                 return None;
+            }
+            _ if outcome.is_some_and(Sighting::has_receipt) => {
+                (Code::MissingContext, format!("it holds a receipt from {callee}, whose bundle leaves that entry out"))
             }
             _ => (Code::MissingDecision, format!("no bundle of the callee, {callee}, shows a decision on this call")),
         };

@@ -156,9 +156,9 @@ impl Audit<'_> {
     fn signer(&self, request: &Sighting) -> Result<Accused> {
         let bundle = &self.bundles[request.place.bundle as usize];
         match bundle.entry_at(request.place.offset)?.event {
-            Event::Call(call) => Ok(Accused::Caller(call.hop.proof.body.subject)),
+            Event::Call(call) => Ok(Accused::Agent(call.hop.proof.body.subject)),
             Event::Admission(decision) | Event::Refusal(decision) => {
-                Ok(Accused::Caller(decision.hop.proof.body.subject))
+                Ok(Accused::Agent(decision.hop.proof.body.subject))
             }
             _ => Err(bundle.changed()),
         }

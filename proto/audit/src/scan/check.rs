@@ -164,6 +164,7 @@ impl<'a> Checking<'a> {
             chain: 0,
             peer: Assurance::Software,
             vouched: false,
+            is_turned_away: false,
             codes: Codes::default(),
         }
     }

@@ -28,6 +28,9 @@ use crate::{
     witness::Claim,
 };
 
+/// The origin, the size, the root, a blank line and one signature.
+const NOTE_LINES: usize = 5;
+
 pub struct History {
     bundle: u32,
     log_id: LogId,
@@ -134,6 +137,10 @@ impl History {
         };
         let checkpoint = Checkpoint::verify(note, self.log_id, run.log_key)
             .map_err(|cause| altered(format!("the last line: {cause} (the last boot entry is entry {})", run.index)))?;
+        // A note may have other signatures, and so room for bytes that nothing checks.
+        if note.lines().count() != NOTE_LINES {
+            return Err(altered("the last line: the checkpoint has more than the log key's signature".to_owned()));
+        }
         let size = self.tree.size();
         if checkpoint.size() != size {
             return Err(altered(format!("it has {size} entries, and its checkpoint signs {}", checkpoint.size())));
@@ -155,6 +162,9 @@ impl History {
     fn boot(&mut self, boot: &Boot, leaf: &Leaf, audit: &mut Audit<'_>) -> Result<(), Unreadable> {
         if let Err(message) = self.check_continuity(boot, audit) {
             self.report(self.unless_pruned(Code::BrokenContinuity), message, audit);
+            if let Some(last) = self.runs.last_mut() {
+                (last.is_signed, last.judged) = (false, Judged::default());
+            }
         }
         // From the bytes, since the report also covers members that a later release adds.
         let bytes = audit.bundles[self.bundle as usize].bytes_at(leaf.place.offset)?;
@@ -180,6 +190,8 @@ impl History {
             time_ms: leaf.entry.time_ms,
             version: boot.version.clone(),
             log_key: boot.log_key,
+            // Unless the next boot entry shows otherwise. The last run signs the bundle.
+            is_signed: true,
             claimed: boot.assurance,
             judged,
             inherits_authenticated: boot.inherited.as_ref().map(|inherited| inherited.authenticated),

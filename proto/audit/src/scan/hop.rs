@@ -30,6 +30,12 @@ use crate::{
     witness::Claim,
 };
 
+/// Only a callee that has verified the holder proof gives these, and it records them.
+const RECORDED_CODES: [ca2ad_profile::Code; 5] = {
+    use ca2ad_profile::Code::*;
+    [TraceInvalid, AttestationFailed, ExtensionRequired, ScopeNotPermitted, SealedChannel]
+};
+
 impl Checking<'_> {
     pub fn call(&mut self, call: &Call) -> Step<()> {
         let (hop, keys) = (&call.hop, self.agent()?);
@@ -74,6 +80,9 @@ impl Checking<'_> {
         let (result, caller) = (outcome.result, self.key(self.agent()?.identity.0));
         let mut sighting =
             Sighting { caller, ..self.sighting(Side::Outcome { result, receipt: false }, outcome.call_id) };
+        let is_early = |code: &String| RECORDED_CODES.iter().all(|recorded| recorded.name() != code);
+        sighting.is_turned_away =
+            result == CallResult::Refused && outcome.link.is_none() && outcome.code.as_ref().is_some_and(is_early);
         if let Some(link) = &outcome.link {
             sighting.link = self.link(link, result == CallResult::Refused)?;
             sighting.parent_link = self.parent_keys(link.record.parent_record_hash.as_deref()).0;

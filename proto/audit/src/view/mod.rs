@@ -122,7 +122,7 @@ impl Audit<'_> {
     pub fn report(&self) -> Report {
         let names = self.names();
         let accused = |bundle, accused| match accused {
-            Accused::Caller(key) => names.get(&key).cloned().unwrap_or_else(|| format!("the key {key}")),
+            Accused::Agent(key) => names.get(&key).cloned().unwrap_or_else(|| format!("the key {key}")),
             Accused::Operator => match self.operator(self.ledger(bundle), &names).join(", ") {
                 unknown if unknown.is_empty() => format!("the log key {}", self.ledger(bundle).last_run().log_key),
                 known => known,

@@ -123,6 +123,7 @@ impl Scribe {
             self.leaves.drain(..).map(|bytes| Entry::from_bytes(&bytes).expect("it reads back")).collect();
         change(&mut entries);
         self.tree = Tree::default();
+        self.documents.clear();
         for entry in &entries {
             self.push(entry);
         }

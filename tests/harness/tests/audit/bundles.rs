@@ -87,6 +87,10 @@ fn a_damaged_or_hostile_bundle_is_refused_with_the_place_and_the_cause() {
         (resealed(&|records| records.swap(2, 3)), "line 4 (byte"),
         (resealed(&|records| records[8] = records[8].replace("\\n7\\n", "\\n6\\n")), "no good signature"),
         (resealed(&|records| records[8] = records[8].replace("\\n7", "\\u000a7")), "not a canonical JSON string"),
+        (
+            resealed(&|records| records[8] = records[8].replace("\\n\"", "\\n— anyone AAAAAAAA\\n\"")),
+            "more than the log key's",
+        ),
         (gap(format!("gap 1 2 {hash}")), "not a whole subtree"),
         (gap(format!("gap 1 01 {hash}")), "not a whole subtree"),
         (gap(format!("gap 1 0 {hash}")), "not a whole subtree"),

@@ -343,7 +343,7 @@ fn a_run_that_does_not_continue_the_last_is_caught() {
                 .map(|(found, checkpoint)| ca2ad_ledger::event::Inherited { checkpoint, ..found })
         });
         let audited = world.auditor.audit_scribes(&[&world.researcher, &database]);
-        audited.assert_finds(&["BROKEN_CONTINUITY by database"], &[]);
+        audited.assert_finds(&["BROKEN_CONTINUITY by database"], &["UNPROVEN_AGENT"]);
     }
 }
 

@@ -71,7 +71,7 @@ fn a_ledger_that_lists_anothers_identity_does_not_speak_for_it() {
         ("b", world.planner.bundle()),
         ("c", world.database.bundle()),
     ]);
-    audited.assert_finds(&[], &["MISSING_CALL", "UNPROVEN_AGENT"]);
+    audited.assert_finds(&[], &["MISSING_BUNDLE", "UNPROVEN_AGENT"]);
     assert_eq!(shape(&audited), ["0 research admitted", "1 read admitted"]);
     assert_eq!(audited.0["bundles"][0]["ledger"]["operator"], json!(["mallory"]));
     let audited = world.audit_with(&mallory);
@@ -138,6 +138,29 @@ fn a_run_added_to_a_copy_of_anothers_log_is_its_authors() {
     copy.boot(|_| {});
     world.query(world.ask("read"));
     world.audit_with(&copy).assert_finds(&["LOG_ROLLED_BACK by mallory"], &["DISPUTED"]);
+}
+
+#[test]
+fn a_copied_boot_entry_lends_neither_a_name_nor_a_word() {
+    let mut world = World::new();
+    let mut copy = world.researcher.clone();
+    let admitted = world.assign("research");
+    world.query(world.ask("read").continuing(&admitted));
+
+    // The stranger lacks the researcher's keys, so its next run cannot show that the copied one signed anything.
+    let stranger = Scribe::new("researcher", &[]);
+    copy.record(&world.granted, false_refusal(&admitted));
+    let previous_identity = copy.key();
+    copy.identity = stranger.identity;
+    copy.append(Event::Rotation(ca2ad_ledger::event::Rotation { previous_identity, keys: copy.signed_keys() }));
+    copy.log_key = stranger.log_key;
+    copy.boot(|_| {});
+    let bundles = [("copy", copy.bundle()), ("planner", world.planner.bundle()), ("database", world.database.bundle())];
+    let audited = world.auditor.audit_bytes(&bundles);
+    let author = format!("by the log key {}", copy.log_key.public());
+    assert!(audited.contradictions().iter().all(|found| found.ends_with(&author)), "{:?}", audited.contradictions());
+    assert_eq!(audited.0["bundles"][0]["ledger"]["operator"], json!([]));
+    assert_eq!(shape(&audited), ["0 research admitted", "1 read admitted"]);
 }
 
 #[test]

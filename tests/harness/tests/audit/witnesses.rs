@@ -82,6 +82,35 @@ fn a_change_to_an_entry_that_no_receipt_is_for_is_a_fork() {
 }
 
 #[test]
+fn a_ledger_written_anew_under_another_log_id_is_caught_and_proved() {
+    let mut world = World::new();
+    let admitted = world.query(world.ask("read"));
+    world.query(world.ask("write"));
+    let old = world.database.clone();
+    world.database.rewrite(Vec::clear);
+    world.database.log_id.0[0] ^= 1;
+    world.database.boot(|_| {});
+    world.database.record(&world.onward, admitted.entry);
+    world.database.boot(|_| {});
+    let audited = world.audit();
+    audited.assert_finds(&["LOG_REPLACED by database"], &[]);
+    assert!(audited.hops().iter().all(|hop| hop["class"] == "contradicted"));
+    assert_proves(&world.auditor, &audited, "LOG_REPLACED", world.database.key());
+    assert_eq!(world.audit_with(&old).contradictions(), ["LOG_REPLACED by database"]);
+}
+
+#[test]
+fn a_refusal_that_a_callee_must_record_is_a_gap_if_it_does_not() {
+    for (code, gaps) in [("SCOPE_NOT_PERMITTED", ["MISSING_DECISION"].as_slice()), ("CREDENTIAL_EXPIRED", &[])] {
+        let mut world = World::new();
+        let call_id = world.researcher.prepare(&world.database, world.ask("write")).hop.call_id;
+        let outcome = json!({"call_id": call_id, "result": "refused", "authenticated": false, "code": code});
+        world.researcher.append(Event::Outcome(serde_json::from_value(outcome).unwrap()));
+        world.audit().assert_finds(&[], gaps);
+    }
+}
+
+#[test]
 fn two_bundles_of_one_log_are_held_to_each_other() {
     let mut world = World::after_a_task();
     let mut other = world.database.clone();
@@ -95,7 +124,7 @@ fn two_bundles_of_one_log_are_held_to_each_other() {
     let audited = world.auditor.audit_bytes(&[("one", world.database.bundle()), ("other", other.bundle())]);
     assert_eq!(audited.contradictions(), ["LOG_FORKED by database", "LOG_ROLLED_BACK by database"]);
     assert_eq!(audited.0["proofs"].as_array().unwrap().len(), 2);
-    let proof = assert_proves(&world.auditor, &audited, "LOG_FORKED", world.database.key());
+    let proof = assert_proves(&world.auditor, &audited, "LOG_ROLLED_BACK", world.database.key());
     assert!(proof["other_bundle"].is_string());
 }
 

@@ -187,7 +187,15 @@ impl MockAgent {
                 let is_wanted =
                     |task: &&Value| params["contextId"].is_null() || task["contextId"] == params["contextId"];
                 let wanted: Vec<_> = tasks.iter().filter(is_wanted).collect();
-                let page: Vec<_> = wanted.iter().skip(start).take(100).collect();
+                let mut page: Vec<Value> = wanted.iter().skip(start).take(100).map(|&task| task.clone()).collect();
+                let is = |name: &str, text: &str| params[name].to_string().trim_matches('"') == text;
+                for members in page.iter_mut().filter_map(Value::as_object_mut) {
+                    members.retain(|name, _| match name.as_str() {
+                        "history" => !is("historyLength", "0"),
+                        "artifacts" => is("includeArtifacts", "true"),
+                        _ => true,
+                    });
+                }
                 let next = if start + 100 < wanted.len() { (start + 100).to_string() } else { String::new() };
                 Ok(json!({"tasks": page, "totalSize": wanted.len(), "nextPageToken": next}))
             }

@@ -163,6 +163,8 @@ async fn a_skill_needs_its_own_capability_wherever_it_is_named() {
         ("search", naming(skill("erase"), json!({"skill": null}))),
         ("search", naming(json!({}), json!({"skill": ["erase"]}))),
         ("search", naming(json!({}), skill("Erase"))),
+        ("search", naming(json!({}), json!({"Skill": "erase"}))),
+        ("docs", naming(skill("read"), json!({"S\u{212a}ILL": "erase"}))),
         ("docs", naming(skill("erase"), skill("read"))),
         ("docs", naming(json!({}), json!({}))),
     ];
@@ -181,6 +183,19 @@ async fn a_skill_needs_its_own_capability_wherever_it_is_named() {
         let metadata = &params["message"]["metadata"];
         assert_eq!([&params["metadata"]["skill"], &metadata["skill"], &metadata[CALLER_KEY]["skill"]], [&told; 3]);
     }
+}
+
+#[tokio::test]
+async fn a_route_without_skills_passes_none_of_anothers() {
+    let world = World::start_with(|setup| {
+        let other = json!({"jsonrpc": "/admin", "skills": {"erase": "admin"}});
+        setup.config["routes"].as_array_mut().unwrap().push(other);
+    })
+    .await;
+    let erase = send("a", json!({"metadata": {"skill": "erase"}}));
+    assert_eq!(code(&world.sealed(&world.alice, "search", erase).await), -32602);
+    assert!(world.agent.take_seen().is_empty());
+    assert!(world.sealed(&world.alice, "search", send("a", json!({}))).await["result"].is_object());
 }
 
 #[tokio::test]

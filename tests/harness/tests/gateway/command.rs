@@ -72,6 +72,20 @@ async fn a_call_explains_each_step_and_prints_the_reply() {
 }
 
 #[tokio::test]
+async fn a_card_under_the_urls_path_comes_before_the_hosts() {
+    let world = World::start().await;
+    let exit = run(&world, &format!("http://{}/rest", world.address), "--capability search a").await;
+    assert_eq!(exit.stdout, "re: a\n", "{exit:?}");
+
+    let served_here = |response: String| match response.strip_prefix("HTTP/1.0 404") {
+        Some(_) => "HTTP/1.0 200 OK\r\n\r\n{\"name\": \"Another\"}".to_owned(),
+        None => response,
+    };
+    let exit = run(&world, &format!("{}/another/", meddler(&world, served_here).await), "--capability search a").await;
+    assert!(exit.code == Some(1) && exit.stderr.contains("CARD"), "{exit:?}");
+}
+
+#[tokio::test]
 async fn a_task_is_continued_read_followed_and_cancelled_over_any_interface() {
     for (path, binding, version) in [("/", "JSONRPC", "0.3"), ("/rest", "HTTP+JSON", "1.0")] {
         let interface = json!({"url": format!("https://tides.example{path}"), "protocolBinding": binding, "protocolVersion": version});

@@ -235,7 +235,7 @@ async fn only_a_valid_mandate_leaves_and_only_to_a_caller_that_activated_ap2() {
     let read = rpc("GetTask", json!({"id": id}));
     assert_eq!(*answered(&call(&world, &world.alice, read.clone()).await), good);
     assert_eq!(answered(&world.sealed(&world.alice, "search", read).await)[WITHHELD]["code"], "AP2_NOT_ACTIVATED");
-    let listed = world.plain(&rpc("ListTasks", json!({}))).await;
+    let listed = world.plain(&rpc("ListTasks", json!({"includeArtifacts": true}))).await;
     let tasks = listed["result"]["tasks"].as_array().unwrap();
     assert!(!tasks.is_empty() && tasks.iter().all(|task| task["artifacts"].to_string().contains("AP2_NOT_ACTIVATED")));
 }

@@ -175,7 +175,9 @@ async fn a_list_counts_and_pages_only_its_owners_tasks() {
     }
     assert_eq!((ids, token), ((0..120).rev().map(|number| format!("plain-{number}")).collect(), String::new()));
 
-    for params in [json!({}), json!({"contextId": "trip", "pageSize": 1})] {
+    for params in
+        [json!({"includeArtifacts": true}), json!({"contextId": "trip", "pageSize": 1, "includeArtifacts": true})]
+    {
         let page = world.sealed(&world.alice, "search", rpc("ListTasks", params)).await["result"].take();
         assert_eq!(
             (&page["tasks"], &page["totalSize"], &page["nextPageToken"]),
@@ -185,6 +187,20 @@ async fn a_list_counts_and_pages_only_its_owners_tasks() {
     for params in [json!({"pageSize": 0}), json!({"pageSize": 101}), json!({"pageToken": "100"})] {
         assert_eq!(code(&world.plain(&rpc("ListTasks", params)).await), -32602);
     }
+}
+
+#[tokio::test]
+async fn large_tasks_spoil_only_their_owners_list() {
+    let world = World::start().await;
+    let alices = begin(&world, &world.alice, json!({})).await;
+    for number in 0..3 {
+        let history = [message(&"x".repeat(6 << 20), json!({}))];
+        world.agent.store(json!({"id": format!("plain-{number}"), "contextId": "open", "history": history}));
+    }
+    let page = world.sealed(&world.alice, "search", rpc("ListTasks", json!({}))).await["result"].take();
+    assert_eq!((&page["tasks"][0]["history"], page["tasks"][0].get("artifacts")), (&alices["history"], None));
+    assert_has(&world.plain(&rpc("ListTasks", json!({}))).await.to_string(), "lower pageSize or historyLength");
+    assert_eq!(world.plain(&rpc("ListTasks", json!({"historyLength": 0}))).await["result"]["totalSize"], 3);
 }
 
 #[tokio::test]

@@ -167,3 +167,21 @@ async fn a_backup_keeps_the_segments_that_the_node_has_archived() {
     assert_eq!(pair.callee.ctl_ok(BACKUP).await["archived"], 18);
     assert_eq!(pair.callee.ctl_ok("ledger verify --state-dir backup --archive backup/archived").await["archived"], 0);
 }
+
+#[tokio::test]
+async fn a_backup_keeps_what_it_held_of_a_segment_that_was_still_open() {
+    for (grows, kept) in [(false, "backup/archived"), (true, "backup/archived-in-part")] {
+        let pair = Pair::start().await;
+        let search = async || call(&pair.planner, &pair.researcher, task("search", b"x"), None).await;
+        search().await;
+        pair.callee.ctl_ok(BACKUP).await;
+        if grows {
+            search().await;
+        }
+        for line in [&format!("{ARCHIVE} --seal"), BACKUP] {
+            pair.callee.ctl_ok(line).await;
+        }
+        let exported = pair.callee.ctl_ok(&format!("export --state-dir backup --archive {kept} --out bundle")).await;
+        assert_eq!(exported["shown"].as_u64().unwrap() + u64::from(grows), exported["size"]);
+    }
+}
