@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ca2ad import acting_for
 from ca2ad.a2a import behind_gateway
 from peers.agents import Scripted, ordinary_app
 from peers.daemon import Daemon
@@ -85,6 +86,13 @@ class World:
 def new_world(backend):
     with ExitStack() as stack:
         yield World(stack, backend)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_work():
+    """This process also serves, so the tests must say that their calls continue no task."""
+    with acting_for(None):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,10 @@ import pytest
 
 import ca2ad
 from ca2ad import Admission, Agent, AsyncAgent, Plain, Refused, Task, errors
+from ca2ad._context import PROCESS_SERVES
+from ca2ad.a2a import behind_gateway, create_app
 from ca2ad.testing import dev_daemon
+from peers.agents import Scripted
 from peers.reference import FACTS, Key
 from peers.servers import eventually
 
@@ -68,13 +71,15 @@ def test_there_is_one_exception_for_each_code_of_the_daemon_and_of_the_rust_clie
     codes = found("proto/ca2a/src/error.rs", r'\w+ "([A-Z_]+)" \d+,') - {"BAD_REQUEST"}
     codes |= found("daemon/src/rpc/status.rs", r'=> \(Code::\w+, "([A-Z_]+)"\)')
     codes |= found("client/rust/src/error.rs", r"/// \| `([A-Z_]+)`")
-    classes = {kind.code: kind.__name__ for kind in errors.Error.__subclasses__() if kind is not errors.PeerRefused}
+    codes |= {f"AP2_{name}" for name in found("proto/ap2/src/refusal.rs", r'(?m)^    \w+ "([A-Z_]+)",')}
+    kinds = {*errors.Error.__subclasses__(), *errors.Ap2Error.__subclasses__()} - {errors.PeerRefused, errors.Ap2Error}
+    classes = {kind.code: kind.__name__ for kind in kinds}
     assert classes == {code: code.title().replace("_", "") for code in codes}
 
 
 def test_both_clients_have_the_same_methods():
     def methods(kind):
-        public = {name: getattr(kind, name) for name in vars(kind) if not name.startswith("_")}
+        public = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
         return {name: list(inspect.signature(method).parameters) for name, method in public.items()}
 
     assert methods(Agent) == methods(AsyncAgent)
@@ -130,6 +135,23 @@ def test_a_call_made_while_serving_is_its_child_and_runs_under_the_onward_chain(
     assert ca2ad.current_caller() is None
     assert json.loads(inner.admission.record.json)["parent_record_hash"] == outer.admission.record.hash
     assert inner.admission.chain_digest == outer.admission.onward_chain.digest
+
+
+def test_a_process_that_serves_delegates_only_for_a_task_or_for_none(fleet, agent):
+    def delegate_from_a_thread():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(agent.delegate, ["read"], to_key=Key().public).result()
+
+    for start_serving in [
+        lambda: agent.call("self", Task("echo", FACTS, b""), Loopback(agent)),
+        lambda: behind_gateway(Scripted()),
+        lambda: create_app(Scripted(), capabilities=["read"], plain=False, agent=fleet.agent("python")),
+    ]:
+        PROCESS_SERVES.clear()
+        assert delegate_from_a_thread().credentials[-1].scope == ("read",)
+        start_serving()
+        with pytest.raises(errors.InvalidArgument, match="whose task"):
+            delegate_from_a_thread()
 
 
 def test_chunks_open_in_order_only(agent):
@@ -209,9 +231,9 @@ def test_bad_arguments_name_their_cause(agent):
 def test_the_largest_payload_passes_and_pages_are_followed(agent):
     data = bytes(4 << 20)
     assert agent.open(agent.seal(data, b"notes"), b"notes") == data
-    key = Key().public
+    delegate = ca2ad.acting_for(None)(agent.delegate)
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda _: agent.delegate(["read"], to_key=key), range(101)))
+        list(threads.map(lambda _: delegate(["read"], to_key=Key().public), range(101)))
     indexes = [entry.index for entry in agent.entries("delegation", newest_first=True)]
     assert len(indexes) == 101 and indexes == sorted(set(indexes), reverse=True)
 

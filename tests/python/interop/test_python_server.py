@@ -16,7 +16,7 @@ from ca2ad.a2a import create_app
 from peers.agents import Scripted, card
 from peers.daemon import DaemonError
 from peers.fleet import request, send, texts
-from peers.reference import FACTS, HTTP, Endpoint
+from peers.reference import FACTS, HTTP, Endpoint, dump_chain
 from peers.servers import asgi, eventually
 
 EXTENSION = "urn:ca2ad:a2a:v1"
@@ -132,6 +132,119 @@ def test_a_bad_inner_request_gets_a_sealed_error(fleet, site, inner):
         -32602 <= raw_call(fleet, site, json.dumps({f"{EXTENSION}/request": inner}).encode())["error"]["code"] <= -32600
     )
     assert fleet.sites[site].agent.turns == []
+
+
+def wrapped(call):
+    return json.dumps({f"{EXTENSION}/request": call})
+
+
+def with_part(part):
+    return wrapped(rpc("SendMessage", message=MESSAGE | {"parts": [part]}))
+
+
+def with_old_part(part):
+    return wrapped(rpc("message/send", message=OLD_MESSAGE | {"parts": [part]}))
+
+
+AMBIGUOUS = {
+    "text-and-null-data": (with_part({"text": "a", "data": None}), -32602),
+    "misspelt": (with_part({"text": "a", "Metadata": {}}), -32602),
+    "two-spellings": (with_part({"text": "a", "mediaType": "a/b", "media_type": "c/d"}), -32602),
+    "old-text-and-data": (with_old_part({"kind": "text", "text": "a", "data": {"b": 1}}), -32602),
+    "old-bytes-and-uri": (with_old_part({"kind": "file", "file": {"bytes": "YQ==", "uri": "urn:b"}}), -32602),
+    "repeated-key": (with_part({"text": "a"}).replace('"text"', '"text": "b", "text"'), -32700),
+    "repeated-id": (wrapped(rpc("CancelTask", id="a")).replace('"id": "a"', '"id": "a", "id": "b"'), -32700),
+    "not-a-number": (wrapped(rpc("ListTasks", unknown=float("nan"))), -32700),
+    "too-deep": (with_part({"data": 0}).replace(": 0", ": " + "[" * 70 + "]" * 70), -32700),
+    "cut-short": (with_part({"text": "a"})[:-1], -32700),
+}
+
+
+@pytest.mark.parametrize("site", ["python", "gateway"])
+@pytest.mark.parametrize(("payload", "code"), AMBIGUOUS.values(), ids=AMBIGUOUS)
+def test_an_inner_request_that_could_be_read_in_two_ways_reaches_no_executor(fleet, site, payload, code):
+    assert raw_call(fleet, site, payload.encode())["error"]["code"] == code
+    assert fleet.sites[site].agent.turns == []
+
+
+def test_a_caller_without_the_extension_hears_no_acceptance_for_work_that_failed(world):
+    """It has its own daemons, since such a caller leaves a gap in the audit."""
+    callee = world.daemon("callee", allow=["read"], card=str(world.file(card("http://callee", "1.0"))))
+    caller, executor = world.daemon("caller", peers={"anyone": {"assurance": "software"}}), Scripted()
+    caller.agent.install_chain(dump_chain(world.chain(caller.identity, ["read"])))
+    served = AsyncAgent(socket=callee.socket)
+    world.stack.callback(served.close)
+    url = world.stack.enter_context(asgi(create_app(executor, capabilities=["read"], plain=False, agent=served)))
+
+    def answer(method, payload):
+        handshake = caller.agent.start_handshake("anyone")
+        offer = json.loads(Endpoint(url).fetch_offer(handshake.nonce))
+        del offer[EXTENSION]
+        peer = caller.agent.appraise_offer(handshake, json.dumps(offer).encode())
+        call = caller.agent.prepare_call(peer, Task("read", FACTS, payload, message=json.dumps(MESSAGE).encode()))
+        return HTTP.post(url, json=rpc(method, message=json.loads(call.message)), headers=V1).text
+
+    async def fail(_):
+        raise RuntimeError("Thursday")
+
+    for method in ("SendMessage", "SendStreamingMessage"):
+        executor.work = None
+        assert f"{EXTENSION}/verdict" in answer(method, b"hello")
+        executor.work = fail
+        # The last raises after it has made its task.
+        for payload in (b"crash Thursday", wrapped(rpc("Launch")).encode(), b"later"):
+            failed = answer(method, payload)
+            assert "did not carry it out" in failed and "verdict" not in failed and "Thursday" not in failed, payload
+
+
+@pytest.mark.parametrize("site", ["python", "open"])
+def test_an_unknown_path_gets_a2as_own_error_and_no_redirect(fleet, site):
+    for method, path in [
+        ("GET", "/"),
+        ("POST", "/nowhere"),
+        ("POST", "/rest"),
+        ("POST", "/rest/nowhere"),
+        ("GET", "/rest/message:send"),
+        ("POST", "/rest/message:send/"),
+        ("POST", "/rest/message:send%0A"),
+        ("POST", "/rest/a/b/message:send"),
+        ("GET", "/rest/tenant/tasks/"),
+        ("GET", "/.well-known/agent-card.json/"),
+    ]:
+        answer = HTTP.request(method, fleet.sites[site].proxy.upstream + path, json={"message": MESSAGE}, headers=V1)
+        assert answer.status_code == 404, (method, path, answer.text)
+        assert answer.json()["error"]["details"][0]["reason"] == "METHOD_NOT_FOUND"
+    assert fleet.sites[site].agent.turns == []
+
+
+def test_a_plain_send_over_http_json_is_checked_as_the_sdk_will_read_it(fleet):
+    site, ambiguous = fleet.sites["open"], {"message": MESSAGE | {"parts": [{"text": "a", "data": None}]}}
+    for path, body in [
+        ("/rest/message:send", ambiguous),
+        ("/rest/tenant/message:send", ambiguous),
+        ("/rest/message:send", rpc("SendMessage", message=MESSAGE) | ambiguous),
+    ]:
+        assert HTTP.post(site.proxy.upstream + path, json=body, headers=V1).status_code == 400, path
+    assert site.agent.turns == []
+    assert "echo" in HTTP.post(f"{site.proxy.url}/rest/tenant/message:send", json={"message": MESSAGE}, headers=V1).text
+
+
+def test_a_plain_caller_cannot_say_what_only_the_gateway_may(fleet):
+    site, headers = fleet.sites["open"], V1 | {"Ca2a-Peer": "forged"}
+
+    def send_both_ways(key):
+        send = {"message": MESSAGE | {"parts": [{"text": "hello", "metadata": {key: "forged", "mine": "kept"}}]}}
+        return [
+            HTTP.post(site.proxy.url, json=rpc("SendMessage", **send), headers=headers).text,
+            HTTP.post(f"{site.proxy.url}/rest/message:send", json=send, headers=headers).text,
+        ]
+
+    # The daemon refuses the key itself. One that only a lax reader would take for it is removed.
+    assert all("TRANSPORT_ERROR" in answer for answer in send_both_ways(f"{EXTENSION}/caller"))
+    assert site.agent.turns == []
+    send_both_ways("urn:ca2ad:a2a:v_1/caller")
+    seen = [(turn.metadata, "ca2a-peer" in turn.headers) for turn in site.agent.turns]
+    assert seen == [({"mine": "kept"}, False)] * 2
 
 
 def test_a_failure_of_the_sdk_itself_is_sealed(fleet):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from a2a.types import (
@@ -15,8 +16,9 @@ from a2a.types import (
 )
 from a2a.utils.errors import A2AError, TaskNotFoundError
 
-from ca2ad import PeerRefused
+from ca2ad import PeerRefused, acting_for, current_caller, errors
 from peers.fleet import request, send, texts
+from peers.reference import dump_chain
 from peers.servers import eventually
 from peers.tools import audit, run
 
@@ -53,10 +55,12 @@ def test_a_message_is_admitted_and_answered(fleet, site, binding, streaming):
     assert [(entry["result"], entry["authenticated"]) for entry in outcome] == [("accepted", True)]
 
 
-@either_server
+@pytest.mark.parametrize("site", ["python", "python-0.3", "gateway"])
 def test_the_agent_is_told_its_verified_caller_and_cannot_be_told_another(fleet, site):
     forged = request("hello")
-    forged.message.metadata.update({"urn:ca2ad:a2a:v1/caller": {"subject": "forged"}, "mine": "kept"})
+    for holder in (forged, forged.message, forged.message.parts[0]):
+        holder.metadata.update({"urn:ca2ad:a2a:v1/caller": {"subject": "forged"}, " URN:ca2ad:a2a:v1/peer": "forged"})
+    forged.message.parts[0].metadata["mine"] = "kept"
 
     async def work(client):
         return [event async for event in client.send_message(forged)]
@@ -155,9 +159,10 @@ def test_a_subscription_follows_a_task_until_it_is_cancelled(fleet, site):
 
 
 @either_server
-def test_two_subjects_who_name_one_context_do_not_share_it(fleet, site):
-    for caller in ("alice", "bob", "alice"):
-        [answer] = fleet.run(lambda client: send(client, "hello", context_id="ours"), caller, site)
+@pytest.mark.parametrize("other", [("bob", "read"), ("alice", "write")], ids=["subject", "capability"])
+def test_a_context_is_not_shared_with_another_subject_or_capability(fleet, site, other):
+    for caller, capability in [("alice", "read"), other, ("alice", "read")]:
+        [answer] = fleet.run(lambda client: send(client, "hi", context_id="ours"), caller, site, capability=capability)
         assert answer.message.context_id == "ours"
     first, second, third = (turn.context_id for turn in fleet.sites[site].agent.turns)
     assert first == third != second
@@ -231,6 +236,38 @@ def test_an_onward_call_in_a_later_turn_links_to_that_turn(fleet, site):
     pass_on(fleet, site)
     assert texts(fleet.run(work, "alice", site, streaming=False, onward=["read"])) == ["echo select 1"]
     assert parent_of_last(fleet, "admission") == admissions(fleet, site)[-1]["link"]["hash"]
+
+
+@either_server
+def test_an_onward_call_from_a_thread_pool_links_or_fails(fleet, site):
+    """The site has a chain of its own, under which an unlinked call would succeed."""
+    daemon, agent = fleet.daemons[site], fleet.sites[site].agent
+    own = daemon.agent.install_chain(dump_chain(fleet.root.delegate([], daemon.identity, ["read"])))
+
+    def onward():
+        return texts(fleet.run(lambda client: send(client, "select 1"), site, "open"))[0]
+
+    async def work(turn):
+        with ThreadPoolExecutor() as pool:
+            if turn.content == b"to_thread":
+                return await asyncio.to_thread(onward)
+            job = acting_for(current_caller())(onward) if turn.content == b"acting_for" else onward
+            try:
+                return await asyncio.get_running_loop().run_in_executor(pool, job)
+            except errors.InvalidArgument as error:
+                return str(error)
+
+    def ask(way):
+        return texts(fleet.run(lambda client: send(client, way), "alice", site, onward=["read"]))[0]
+
+    agent.work = work
+    try:
+        assert "thread pool" in ask("bare") and fleet.sites["open"].proxy.posts == []
+        for way in ("to_thread", "acting_for"):
+            assert ask(way) == "echo select 1"
+            assert parent_of_last(fleet, "admission") == admissions(fleet, site)[-1]["link"]["hash"]
+    finally:
+        daemon.agent.uninstall_chain(own.digest)
 
 
 def test_an_onward_call_links_even_after_the_response_has_gone(fleet):

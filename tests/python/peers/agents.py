@@ -66,6 +66,8 @@ class Scripted(AgentExecutor):
         assert context.message and context.task_id and context.context_id
         content = b"".join(part.raw or part.text.encode() for part in context.message.parts)
         metadata = context.metadata | MessageToDict(context.message.metadata)
+        for part in context.message.parts:
+            metadata |= MessageToDict(part.metadata)
         turn = Turn(
             content, ca2ad.current_caller(), context.context_id, metadata, context.call_context.state["headers"]
         )

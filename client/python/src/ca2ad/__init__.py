@@ -5,10 +5,10 @@
 
 from pkgutil import extend_path
 
-from . import errors
+from . import errors, payments
 from ._agent import AsyncAgent, AsyncTransport
 from ._blocking import Agent, Transport
-from ._context import Caller, current_caller
+from ._context import Caller, acting_for, current_caller
 from ._types import (
     Accepted,
     Admission,
@@ -70,6 +70,8 @@ __all__ = [
     "TraceReference",
     "Transport",
     "Verdict",
+    "acting_for",
     "current_caller",
     "errors",
+    "payments",
 ]

@@ -1,7 +1,7 @@
 """The calls that an agent makes to its daemon. `_blocking` derives the synchronous client from these."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any, Protocol, Self
 
 from . import errors
 from ._connection import Connection
-from ._context import acting_for, caller_of, current_admission
+from ._context import PROCESS_SERVES, acting_for, caller_of, current_admission
+from ._payments import Payments, listed
 from ._types import (
     Accepted,
     Admission,
@@ -44,7 +45,7 @@ class AsyncTransport(Protocol):
         """Sends the request once, and returns the response whatever its status."""
 
 
-class AsyncAgent:
+class AsyncAgent(Payments):
     """One agent of a daemon. It connects when first used, and again if the daemon restarts.
 
     A user who is granted several agents must give the `name`. The socket defaults to `CA2AD_SOCKET`, and then to
@@ -140,6 +141,7 @@ class AsyncAgent:
     @contextmanager
     def serving(self, admission: Admission) -> Iterator[None]:
         """Sets `current_caller`, so that onward calls link to the admission. Releases it at the end."""
+        PROCESS_SERVES.set()
         try:
             with acting_for(caller_of(admission)):
                 yield
@@ -183,12 +185,12 @@ class AsyncAgent:
             "trace": asdict(task.facts),
             "authority": authority(task.under),
             "onward": grant(task.onward, task.onward_lifetime_seconds) if task.onward else None,
-            "admission": current_admission(),
             "record_id": task.record_id,
             "message": task.message,
             "release_peer": True,
         }
         try:
+            fields["admission"] = current_admission()
             answer = await self._connection.ask("PrepareCall", fields, lambda late: self._give_up_soon(late.call))
         except errors.Error:
             self._release_soon(peer.peer)
@@ -239,7 +241,7 @@ class AsyncAgent:
         return await self._connection.ask(method, {"agent": self._name, **fields})
 
     async def _admit(self, request: bytes, binding: Binding, capabilities: Sequence[str], **more: Any) -> Any:
-        fields = {"message": request, "binding": f"BINDING_{binding.upper()}", "capabilities": names(capabilities)}
+        fields = {"message": request, "binding": f"BINDING_{binding.upper()}", "capabilities": listed(capabilities)}
         return await self._connection.ask(
             "Admit", {"agent": self._name, **fields, **more}, lambda late: self._release_soon(late.admitted.admission)
         )
@@ -307,18 +309,11 @@ def after_sending(call: Call) -> Iterator[None]:
         raise
 
 
-def names(capabilities: Iterable[str]) -> list[str]:
-    # A string is a sequence of strings too, so no type checker catches this.
-    if isinstance(capabilities, str):
-        raise errors.InvalidArgument(f"capabilities go in a list, as in [{capabilities!r}]")
-    return list(capabilities)
-
-
 def grant(scope: Sequence[str], lifetime_seconds: int | None) -> dict[str, Any]:
     # To the daemon, 0 means the longest.
     if lifetime_seconds is not None and lifetime_seconds < 1:
         raise errors.InvalidArgument("a lifetime must be at least one second")
-    return {"scope": names(scope), "lifetime_seconds": lifetime_seconds}
+    return {"scope": listed(scope), "lifetime_seconds": lifetime_seconds}
 
 
 def authority(under: str | bytes | None) -> dict[str, Any] | None:

@@ -105,6 +105,19 @@ class Agent:
     release = blocking(AsyncAgent.release)
     append_trace = blocking(AsyncAgent.append_trace)
     entries = iterating(AsyncAgent.entries)
+    budgets = iterating(AsyncAgent.budgets)
+    describe_payments = blocking(AsyncAgent.describe_payments)
+    check_send = blocking(AsyncAgent.check_send)
+    check_request = blocking(AsyncAgent.check_request)
+    check_reply = blocking(AsyncAgent.check_reply)
+    check_reply_part = blocking(AsyncAgent.check_reply_part)
+    sign_cart = blocking(AsyncAgent.sign_cart)
+    sign_checkout = blocking(AsyncAgent.sign_checkout)
+    close_mandates = blocking(AsyncAgent.close_mandates)
+    settle = blocking(AsyncAgent.settle)
+    confirm_order = blocking(AsyncAgent.confirm_order)
+    confirm_payment = blocking(AsyncAgent.confirm_payment)
+    decline = blocking(AsyncAgent.decline)
 
 
 @dataclass

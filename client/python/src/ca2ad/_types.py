@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
+from .payments import Mandate, Money
+
 Assurance = Literal["none", "software", "simulated", "hardware"]
 Binding = Literal["a2a", "reference", "reference_authenticated"]
 
@@ -237,7 +239,10 @@ class Entry:
 
 
 T = TypeVar("T")
-NESTED = {kind.__name__: kind for kind in (Chain, Credential, InstalledChain, LinkRecord, PeerIdentity, Verdict)}
+NESTED: dict[str, type] = {
+    kind.__name__: kind for kind in (Chain, Credential, InstalledChain, LinkRecord, PeerIdentity, Verdict)
+}
+NESTED |= {"CheckedMandate": Mandate, "Money": Money}
 
 
 def read(kind: type[T], message: Any, **given: object) -> T:

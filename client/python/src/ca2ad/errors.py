@@ -1,5 +1,7 @@
 """An exception for each error code. Match on the class or on `code`; the text is for people and may change."""
 
+import re
+
 
 class Error(Exception):
     """A failed call. A code that is newer than this package comes as this class."""
@@ -278,6 +280,244 @@ class TraceDigestUnsupported(Error):
     code = "TRACE_DIGEST_UNSUPPORTED"
 
 
+# A mandate or a receipt failed one of AP2's checks.
+
+
+class Ap2Error(Error):
+    """Any code that starts with AP2_."""
+
+    by_peer: bool = False
+    """The peer refused the request, in a sealed reply. Otherwise this is the word of the agent's own daemon."""
+    receipt: str | None = None
+    """An Error receipt for `settle`: that of the payment mandate, or else of the checkout mandate."""
+    checkout_receipt: str | None = None
+    """That of the checkout mandate, if there is one for each."""
+    a2a_code: int = -32602
+    """The JSON-RPC code with which a receiver answers."""
+
+
+class Ap2ExtensionRequired(Ap2Error):
+    """The agent requires AP2, and the request did not activate it."""
+
+    code = "AP2_EXTENSION_REQUIRED"
+
+
+class Ap2NotActivated(Ap2Error):
+    """AP2 is not active on the request, declared in the peer's card, or echoed in the reply."""
+
+    code = "AP2_NOT_ACTIVATED"
+
+
+class Ap2DataKey(Ap2Error):
+    """A mandate is missing, shares its part, or has a key that the agent does not take."""
+
+    code = "AP2_DATA_KEY"
+
+
+class Ap2Role(Ap2Error):
+    """The other side's card gives it no role for that key."""
+
+    code = "AP2_ROLE"
+
+
+class Ap2Malformed(Ap2Error):
+    """A token or a message cannot be read."""
+
+    code = "AP2_MALFORMED"
+
+
+class Ap2Limit(Ap2Error):
+    """A token or a message is over a limit."""
+
+    code = "AP2_LIMIT"
+
+
+class Ap2Schema(Ap2Error):
+    """A body does not fit its model."""
+
+    code = "AP2_SCHEMA"
+
+
+class Ap2UnknownField(Ap2Error):
+    """A body has a field that its model lacks."""
+
+    code = "AP2_UNKNOWN_FIELD"
+
+
+class Ap2Amount(Ap2Error):
+    """An amount is inexact, out of range or in an unknown currency."""
+
+    code = "AP2_AMOUNT"
+
+
+class Ap2ConfirmationRequired(Ap2Error):
+    """An unsigned intent waives the user's confirmation."""
+
+    code = "AP2_CONFIRMATION_REQUIRED"
+
+
+class Ap2MissingAuthorization(Ap2Error):
+    """A cart or a payment is not signed."""
+
+    code = "AP2_MISSING_AUTHORIZATION"
+
+
+class Ap2Algorithm(Ap2Error):
+    """A token uses an algorithm that is not supported."""
+
+    code = "AP2_ALGORITHM"
+
+
+class Ap2UntrustedKey(Ap2Error):
+    """The config does not trust the signer's key."""
+
+    code = "AP2_UNTRUSTED_KEY"
+
+
+class Ap2BadSignature(Ap2Error):
+    """A signature does not verify."""
+
+    code = "AP2_BAD_SIGNATURE"
+
+
+class Ap2Issuer(Ap2Error):
+    """A token names the wrong issuer."""
+
+    code = "AP2_ISSUER"
+
+
+class Ap2Audience(Ap2Error):
+    """A token is addressed to someone else."""
+
+    code = "AP2_AUDIENCE"
+
+
+class Ap2Nonce(Ap2Error):
+    """A token does not answer the challenge."""
+
+    code = "AP2_NONCE"
+
+
+class Ap2Expired(Ap2Error):
+    """A mandate, cart or checkout has ended."""
+
+    code = "AP2_EXPIRED"
+
+
+class Ap2NotYetValid(Ap2Error):
+    """A token starts in the future."""
+
+    code = "AP2_NOT_YET_VALID"
+
+
+class Ap2HashMismatch(Ap2Error):
+    """The content is not what was signed."""
+
+    code = "AP2_HASH_MISMATCH"
+
+
+class Ap2UnknownCart(Ap2Error):
+    """The payment is for no cart or checkout that the agent knows."""
+
+    code = "AP2_UNKNOWN_CART"
+
+
+class Ap2TotalMismatch(Ap2Error):
+    """The payment is not for the total."""
+
+    code = "AP2_TOTAL_MISMATCH"
+
+
+class Ap2PayeeMismatch(Ap2Error):
+    """The payment is not to the checkout's merchant."""
+
+    code = "AP2_PAYEE_MISMATCH"
+
+
+class Ap2Method(Ap2Error):
+    """The cart does not offer that payment method."""
+
+    code = "AP2_METHOD"
+
+
+class Ap2Typ(Ap2Error):
+    """A segment's `typ` does not fit its place in the chain."""
+
+    code = "AP2_TYP"
+
+
+class Ap2Binding(Ap2Error):
+    """A segment is not bound to the one before it."""
+
+    code = "AP2_BINDING"
+
+
+class Ap2Disclosure(Ap2Error):
+    """A disclosure is malformed, repeated or unused."""
+
+    code = "AP2_DISCLOSURE"
+
+
+class Ap2Vct(Ap2Error):
+    """A mandate is of the wrong type."""
+
+    code = "AP2_VCT"
+
+
+class Ap2NotClosed(Ap2Error):
+    """The chain ends in an open mandate."""
+
+    code = "AP2_NOT_CLOSED"
+
+
+class Ap2PresetChanged(Ap2Error):
+    """A closed mandate changes what an open one set."""
+
+    code = "AP2_PRESET_CHANGED"
+
+
+class Ap2Constraint(Ap2Error):
+    """The purchase breaks one of the user's constraints, such as the budget."""
+
+    code = "AP2_CONSTRAINT"
+
+
+class Ap2UnresolvedConstraint(Ap2Error):
+    """A constraint is unknown, withheld or cannot be evaluated."""
+
+    code = "AP2_UNRESOLVED_CONSTRAINT"
+
+
+class Ap2TransactionMismatch(Ap2Error):
+    """The payment is for another checkout."""
+
+    code = "AP2_TRANSACTION_MISMATCH"
+
+
+class Ap2AlreadyUsed(Ap2Error):
+    """The open mandate was good for one payment."""
+
+    code = "AP2_ALREADY_USED"
+
+
+class Ap2Replay(Ap2Error):
+    """The mandate was accepted before."""
+
+    code = "AP2_REPLAY"
+
+
+class Ap2Declined(Ap2Error):
+    """The mandate was refused before."""
+
+    code = "AP2_DECLINED"
+
+
+class Ap2UnknownReference(Ap2Error):
+    """The receipt is for a mandate that the agent did not close or accept."""
+
+    code = "AP2_UNKNOWN_REFERENCE"
+
+
 # The client's own.
 
 
@@ -305,10 +545,14 @@ class UnexpectedAnswer(Error):
     code = "UNEXPECTED_ANSWER"
 
 
-_CLASSES = {kind.code: kind for kind in Error.__subclasses__() if kind is not PeerRefused}
+_CLASSES = {kind.code: kind for kind in (*Error.__subclasses__(), *Ap2Error.__subclasses__()) if "code" in vars(kind)}
+
+
+def _is_ap2(code: str) -> bool:
+    return re.fullmatch("AP2_[A-Z0-9_]{1,60}", code) is not None
 
 
 def _of_code(code: str, message: str) -> Error:
-    error = _CLASSES.get(code, Error)(message)
+    error = _CLASSES.get(code, Ap2Error if _is_ap2(code) else Error)(message)
     error.code = code
     return error

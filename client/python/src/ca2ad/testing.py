@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from . import Agent, errors
+from . import Agent, acting_for, errors
 
 __all__ = ["DevDaemon", "ca2ad_dev", "dev_daemon"]
 
@@ -43,8 +43,8 @@ class DevDaemon:
 
 @pytest.fixture
 def ca2ad_dev(monkeypatch: pytest.MonkeyPatch) -> Iterator[DevDaemon]:
-    """A new daemon for this test, which CA2AD_SOCKET names."""
-    with dev_daemon() as daemon:
+    """A new daemon for this test, which CA2AD_SOCKET names. The test's own calls are linked to no task."""
+    with dev_daemon() as daemon, acting_for(None):
         monkeypatch.setenv("CA2AD_SOCKET", str(daemon.socket))
         yield daemon
 

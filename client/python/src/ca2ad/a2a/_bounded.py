@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from typing import Any
 
 import httpx
@@ -12,6 +13,9 @@ from ._wire import MAX_MESSAGE_BYTES
 MAX_RESPONSE_BYTES = MAX_MESSAGE_BYTES + (1 << 20)
 EVENTS = "text/event-stream"
 EVENT_END = re.compile(rb"\n\r?\n|\r\r")
+
+# The SDK's transports show no response headers, so they are added to this list.
+HEARD: ContextVar[list[tuple[str, str]] | None] = ContextVar("ca2ad.heard", default=None)
 
 
 class Bounded(httpx.AsyncBaseTransport):
@@ -28,6 +32,8 @@ class Bounded(httpx.AsyncBaseTransport):
             request.method, str(request.url), headers=headers, content=request.content, extensions=request.extensions
         )
         response = await self.carrier.send(onward, stream=True)
+        if (heard := HEARD.get()) is not None:
+            heard += response.headers.multi_items()
         kind = response.headers.get("content-type", "")
         # Anything else is read whole, whatever type it claims.
         events = response.is_success and request.headers["accept"] == kind.split(";")[0].strip().lower() == EVENTS

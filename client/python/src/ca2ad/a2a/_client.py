@@ -18,7 +18,8 @@ from a2a.types import AgentCard, AgentInterface
 from google.protobuf.json_format import ParseError
 
 from .. import errors
-from .._agent import AsyncAgent, names, reaching
+from .._agent import AsyncAgent, reaching
+from .._payments import listed
 from .._types import Task, TraceFacts
 from ._bounded import Bounded
 from ._sealing import Sealing
@@ -43,7 +44,7 @@ async def create_client(
     The card must verify if the config pins a key for the peer. Each request is a cA2A call that uses `capability` and
     passes on the scope `onward`. A refusal raises `PeerRefused`, and nothing is ever sent in the clear.
     """
-    config, task = config or ClientConfig(), Task(capability, facts, onward=names(onward))
+    config, task = config or ClientConfig(), Task(capability, facts, onward=listed(onward))
     async with AsyncExitStack() as owned:
         agent = agent or await owned.enter_async_context(AsyncAgent())
         carrier = config.httpx_client or await owned.enter_async_context(httpx.AsyncClient(timeout=PATIENCE_SECONDS))

@@ -12,20 +12,22 @@ from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import Event, EventQueue
 from a2a.types import CancelTaskRequest, Message, SendMessageRequest, Task, TaskArtifactUpdateEvent
 
-from .._context import Caller, acting_for, caller_of
+from .._context import PROCESS_SERVES, Caller, acting_for, caller_of
 from ._lease import Lease
+from ._payments import attached_mandates, holding
 
-LEASE = "ca2ad.lease"
+LEASE, INBOUND = "ca2ad.lease", "ca2ad.inbound"
 
 Step = Callable[[RequestContext, EventQueue], Awaitable[None]]
 E = TypeVar("E", bound=Event)
 
 
 def behind_gateway(executor: AgentExecutor) -> AgentExecutor:
-    """Sets `ca2ad.current_caller()` from the header of ca2a-gateway, so that onward calls link to the admission.
+    """Sets `current_caller()` and `current_mandates()` as ca2a-gateway says, and links onward calls to the admission.
 
-    It believes the header, so nothing but the gateway may be able to reach the agent.
+    It believes the request, so nothing but the gateway may be able to reach the agent.
     """
+    PROCESS_SERVES.set()
     return BehindGateway(executor)
 
 
@@ -34,7 +36,7 @@ class BehindGateway(AgentExecutor):
     executor: AgentExecutor
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
-        with acting_for(attached_caller(context)):
+        with acting_for(attached_caller(context)), holding(attached_mandates(context.message)):
             await self.executor.execute(context, event_queue)
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
@@ -75,16 +77,14 @@ class Guarded(AgentExecutor):
 async def run(
     step: Step, request: SendMessageRequest | CancelTaskRequest, context: RequestContext, queue: EventQueue
 ) -> None:
-    """Callers choose context ids, and agents key their memory by them. So the agent sees one per subject."""
+    """Callers choose context ids, and agents key their memory by them. So each owner of tasks gets its own."""
     lease: Lease | None = context.call_context.state.get(LEASE)
     caller = caller_of(lease.admission) if lease else None
     public = context.context_id or ""
-    private = str(
-        UUID(bytes=hashlib.sha256(f"{caller.subject if caller else 'plain'}:{public}".encode()).digest()[:16])
-    )
+    private = str(UUID(bytes=hashlib.sha256(f"{lease.owner if lease else 'plain'}:{public}".encode()).digest()[:16]))
     task = context.current_task and moved(context.current_task, public, private)
     turn = RequestContext(context.call_context, request, context.task_id, private, task)
-    with acting_for(caller):
+    with acting_for(caller), holding(context.call_context.state[INBOUND].mandates if lease else ()):
         await step(turn, Moving(queue, private, public))
 
 

@@ -1,81 +1,62 @@
 """Has the daemon judge each request before the SDK reads it."""
 
 import asyncio
-import json
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .. import errors
 from .._agent import AsyncAgent, decision_of
+from .._payments import a2a_headers
 from .._types import Admission, Plain, Refused
+from ._fault import Fault, hiding_failures, raise_fault
 from ._lease import DECISION, Lease
+from ._payments import Inbound
+from ._requests import parse, strip_reserved, write
 from ._wire import MAX_MESSAGE_BYTES, PROFILE, SENDS
 
 BODY_SECONDS = 30
-NEGOTIATED_HEADERS = ("a2a-version", "a2a-extensions", "x-a2a-extensions")
-DOMAIN = "a2a-protocol.org"
-GRPC_STATUSES = {-32008: "FAILED_PRECONDITION", -32009: "FAILED_PRECONDITION", -32603: "INTERNAL"}
-
-logger = logging.getLogger("ca2ad")
-
-
-@dataclass
-class Fault(Exception):
-    """A2A's own error. The SDK's 0.3 layer could not write all of them."""
-
-    message: str
-    code: int = -32600
-    reason: str = "INVALID_REQUEST"
-    http_status: int = 400
-
-    def response(self, jsonrpc: bool, request_id: object) -> Response:
-        details = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.reason, "domain": DOMAIN}]
-        if jsonrpc:
-            error = {"code": self.code, "message": self.message, "data": details}
-            body = {"jsonrpc": "2.0", "id": request_id if type(request_id) in (int, str) else None, "error": error}
-        else:
-            status = GRPC_STATUSES.get(self.code, "INVALID_ARGUMENT")
-            body = {"error": {"code": self.http_status, "status": status, "message": self.message, "details": details}}
-        return Response(json.dumps(body), 200 if jsonrpc else self.http_status, media_type="application/json")
 
 
 @dataclass
 class Gate:
+    """Stands before one route of the SDK."""
+
     agent: AsyncAgent
     capabilities: list[str]
     jsonrpc: bool
+    sends: bool
+    """Under JSON-RPC the method decides this instead."""
     sealed: ASGIApp
     plain: ASGIApp | None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        call: dict[str, Any] = {}
+        document: dict[str, Any] = {}
         try:
             body = await read_body(request)
-            if self.jsonrpc:
-                call = read_call(body)
-                sends = call.get("method") in SENDS
-            else:
-                sends = request.method == "POST" and scope["path"].endswith(("/message:send", "/message:stream"))
+            if body or self.jsonrpc:
+                document = read_document(body, self.jsonrpc)
+            sends = document.get("method") in SENDS if self.jsonrpc else self.sends
             decision, echo = await self.judge(request, body if sends else None)
             if not (app := self.plain if isinstance(decision, Plain) else self.sealed):
                 raise Fault(
                     f"this agent serves only calls that use cA2A ({PROFILE})", -32008, "EXTENSION_SUPPORT_REQUIRED"
                 )
+            if sends and isinstance(decision, Plain):
+                await Inbound(self.agent, body, request.headers.items()).check()
         except Fault as fault:
-            return await fault.response(self.jsonrpc, call.get("id"))(scope, receive, send)
+            return await fault.response(self.jsonrpc, document.get("id"))(scope, receive, send)
         except ClientDisconnect:
             return
 
-        # An executor may have been written for the gateway, which vouches for this header.
-        scope = {**scope, "headers": [header for header in scope["headers"] if header[0] != b"ca2a-caller"]}
-        outcome = Lease(self.agent, decision) if isinstance(decision, Admission) else decision
+        # An executor may have been written for the gateway, which vouches for these headers.
+        scope = {**scope, "headers": [header for header in scope["headers"] if not header[0].startswith(b"ca2a-")]}
+        if isinstance(decision, Plain) and strip_reserved(document):
+            body = write(document)
+        outcome = Lease(self.agent, decision, request.headers.items()) if isinstance(decision, Admission) else decision
         token = DECISION.set(outcome)
         try:
             await app(scope, replaying(body, receive), echoing(echo, send))
@@ -86,24 +67,16 @@ class Gate:
 
     async def judge(self, request: Request, send: bytes | None) -> tuple[Admission | Refused | Plain, Any]:
         """The decision, and the headers to echo."""
-        headers = [
-            {"name": name, "value": value} for name, value in request.headers.items() if name in NEGOTIATED_HEADERS
-        ]
-        try:
+        headers = a2a_headers(request.headers)
+        with hiding_failures("admit calls"):
             if send is None:
                 answer = await self.agent._ask("Negotiate", headers=headers)
                 fault = answer.error
             else:
                 answer = await self.agent._admit(send, "a2a", self.capabilities, a2a={"headers": headers})
                 fault = answer.refused.a2a_error
-            if fault.code:
-                raise Fault(fault.message, fault.code, fault.reason, fault.http_status)
+            raise_fault(fault)
             return Plain() if send is None else decision_of(answer), answer.negotiated.echo
-        except errors.Error as error:
-            logger.error("cannot admit a request: %s", error)
-            raise Fault(
-                f"the agent's daemon cannot admit calls now ({error.code})", -32603, "INTERNAL_ERROR", 503
-            ) from None
 
 
 async def read_body(request: Request) -> bytes:
@@ -118,14 +91,13 @@ async def read_body(request: Request) -> bytes:
     raise Fault(f"the request did not arrive within {BODY_SECONDS} s")
 
 
-def read_call(body: bytes) -> dict[str, Any]:
-    try:
-        call = json.loads(body)
-    except (ValueError, RecursionError):
-        raise Fault("the request is not JSON", -32700) from None
-    if not isinstance(call, dict):
-        raise Fault("the request is not one JSON-RPC call")
-    return call
+def read_document(body: bytes, jsonrpc: bool) -> dict[str, Any]:
+    if not isinstance(document := parse(body), dict):
+        raise Fault("the request is not one JSON object")
+    # The daemon would check the call in it, and the SDK would read the message beside that.
+    if not jsonrpc and document.keys() & {"jsonrpc", "method", "params"}:
+        raise Fault("this path serves HTTP+JSON, not JSON-RPC")
+    return document
 
 
 def replaying(body: bytes, receive: Receive) -> Receive:

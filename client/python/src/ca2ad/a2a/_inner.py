@@ -1,9 +1,9 @@
 """Answers an opened payload, with a request handler that no route reaches."""
 
-import hashlib
 import json
+import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -16,48 +16,86 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import ServerCallContextBuilder
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.server.tasks import TaskStore
-from a2a.types import AgentCard, Message, Part, Role, SendMessageRequest, Task
-from a2a.utils.errors import PushNotificationNotSupportedError, TaskNotFoundError
+from a2a.types import AgentCard, Message, Part, Role, SendMessageRequest, Task, TaskState
+from a2a.utils.errors import (
+    InvalidParamsError,
+    PushNotificationNotSupportedError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
 from google.protobuf.json_format import MessageToDict
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 
-from ._executor import LEASE
+from .._agent import AsyncAgent
+from .._payments import a2a_headers
+from ._executor import INBOUND, LEASE
+from ._fault import Fault, hiding_failures, raise_fault
 from ._lease import Lease
-from ._wire import EXTENSION, MAX_PAYLOAD_BYTES, PROFILE, REQUEST, STREAMS
+from ._payments import Inbound
+from ._requests import parse, strip_reserved, write
+from ._wire import MAX_PAYLOAD_BYTES, REQUEST, SENDS, STREAMS, version_of
+
+WRAPPER_START = re.compile(rb'\s*\{\s*"' + re.escape(REQUEST.encode()))
+ENDED = (
+    TaskState.TASK_STATE_COMPLETED,
+    TaskState.TASK_STATE_CANCELED,
+    TaskState.TASK_STATE_FAILED,
+    TaskState.TASK_STATE_REJECTED,
+)
 
 
 class Inner:
-    def __init__(self, executor: AgentExecutor, store: TaskStore, card: AgentCard) -> None:
+    def __init__(self, agent: AsyncAgent, executor: AgentExecutor, store: TaskStore, card: AgentCard) -> None:
+        self.agent = agent
         # Without a sender or a store for them, the handler makes no push notification.
         handler = DefaultRequestHandler(executor, store, card, request_context_builder=Turns(store))
         self.dispatcher = JsonRpcDispatcher(handler, Calls(), enable_v0_3_compat=True)
 
     async def answer(self, lease: Lease, outer: ServerCallContext, *, streamed: bool) -> AsyncGenerator[bytes]:
         """The JSON-RPC responses, errors among them. There is exactly one unless `streamed`."""
-        call = inner_call(lease.admission.payload or b"", outer, streamed)
-        if not isinstance(call, dict) or (call.get("method") in STREAMS) != streamed:
-            yield error(call, -32600, "the sealed request must be one JSON-RPC call, sent streaming if it streams")
-            return
+        call = None
         try:
-            async with aclosing(self.dispatch(call, lease, outer)) as responses:
+            call, text = inner_call(lease.admission.payload or b"", outer, streamed)
+            if not isinstance(call, dict) or (call.get("method") in STREAMS) != streamed:
+                raise Fault("the sealed request must be one JSON-RPC call, sent streaming if it streams")
+            strip_reserved(call)
+            extensions = [line for line in lease.headers if line[0] != "a2a-version"]
+            headers = [*extensions, ("a2a-version", version_of(call.get("method")))]
+            if call.get("method") in SENDS:
+                await self.check_message(call, headers)
+            inbound = Inbound(self.agent, text, headers, lease.admission)
+            async with aclosing(self.dispatch(call, lease, inbound, outer)) as responses:
                 async for response in responses:
+                    if inbound.fault:
+                        raise inbound.fault
                     if len(response) > MAX_PAYLOAD_BYTES:
                         raise ValueError(f"the agent's response is over the limit of {MAX_PAYLOAD_BYTES} bytes")
                     yield response
         # The outer routes would send the text of anything that escaped, in the clear.
         except Exception as cause:
-            yield error(call, -32603, str(cause)[:1000])
+            fault = cause if isinstance(cause, Fault) else Fault(str(cause)[:1000], -32603, "INTERNAL_ERROR")
+            yield bytes(fault.response(True, call.get("id") if isinstance(call, dict) else None).body)
 
-    async def dispatch(self, call: dict[str, Any], lease: Lease, outer: ServerCallContext) -> AsyncGenerator[bytes]:
+    async def check_message(self, call: dict[str, Any], headers: list[tuple[str, str]]) -> None:
+        """With no cA2A key left in it, the daemon holds a send to A2A's rules alone, and records nothing."""
+        with hiding_failures("check messages"):
+            answer = await self.agent._admit(write(call), "a2a", (), a2a={"headers": a2a_headers(headers)})
+        raise_fault(answer.refused.a2a_error)
+        if not answer.HasField("plain"):
+            raise Fault("a sealed request cannot be a cA2A call itself")
+
+    async def dispatch(
+        self, call: dict[str, Any], lease: Lease, inbound: Inbound, outer: ServerCallContext
+    ) -> AsyncGenerator[bytes]:
         async def receive() -> dict[str, Any]:
             return {"type": "http.request", "body": json.dumps(call).encode()}
 
         # No proof covers the outer headers, so the agent learns only which extensions they asked for.
-        headers = {"a2a-version": "0.3" if "/" in str(call.get("method")) else "1.0"}
+        headers = {"a2a-version": version_of(call.get("method"))}
         context = ServerCallContext(
-            user=Owner.of(lease),
-            state={LEASE: lease, "headers": headers},
+            user=Owner(lease.owner),
+            state={LEASE: lease, INBOUND: inbound, "headers": headers},
             requested_extensions=outer.requested_extensions,
         )
         response = await self.dispatcher.handle_requests(
@@ -72,12 +110,17 @@ class Inner:
                 yield event["data"].encode()
 
 
-def inner_call(payload: bytes, outer: ServerCallContext, streamed: bool) -> Any:
-    """The request that the payload wraps. Any other payload is the content of a new message."""
-    with suppress(ValueError, RecursionError):
-        wrapper = json.loads(payload.decode())
+def inner_call(payload: bytes, outer: ServerCallContext, streamed: bool) -> tuple[Any, bytes]:
+    """The request that the payload wraps, and its text. Any other payload is the content of a new message."""
+    try:
+        wrapper = parse(payload)
+    except Fault:
+        # A request that cannot be read must not reach the agent as text.
+        if WRAPPER_START.match(payload):
+            raise
+    else:
         if isinstance(wrapper, dict) and wrapper.keys() == {REQUEST}:
-            return wrapper[REQUEST]
+            return wrapper[REQUEST], payload
     try:
         part = Part(text=payload.decode())
     except UnicodeDecodeError:
@@ -88,24 +131,15 @@ def inner_call(payload: bytes, outer: ServerCallContext, streamed: bool) -> Any:
     else:
         method = "message/stream" if streamed else "message/send"
         written = to_compat_message(message).model_dump(mode="json", by_alias=True, exclude_none=True)
-    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": written}}
-
-
-def error(call: Any, code: int, message: str) -> bytes:
-    request_id = call.get("id") if isinstance(call, dict) else None
-    return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}).encode()
+    call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": written}}
+    return call, write(call)
 
 
 @dataclass
 class Owner(User):
-    """The SDK's stores show a task only to the user who began it: here, one subject using one capability."""
+    """The SDK's stores show a task only to the user who began it."""
 
     name: str
-
-    @classmethod
-    def of(cls, lease: Lease) -> "Owner":
-        # The stores' column is too short for a long capability.
-        return cls(f"ca2a:{lease.admission.caller}:{hashlib.sha256(lease.admission.capability.encode()).hexdigest()}")
 
     @property
     def is_authenticated(self) -> bool:
@@ -143,10 +177,16 @@ class Turns(SimpleRequestContextBuilder):
         for reference in set(params.message.reference_task_ids):
             if await self.store.get(reference, context) is None:
                 raise TaskNotFoundError("a task that the message refers to was not found")
-        # An executor may have been written for the gateway, which vouches for these keys.
-        for metadata in (params.metadata, params.message.metadata):
-            for key in [key for key in metadata.fields if key.startswith((PROFILE, EXTENSION))]:
-                del metadata.fields[key]
         turn = await super().build(context, params, task_id, context_id, task)
+        # The SDK would find this out only after a payment had been accepted.
+        named = await self.store.get(task_id, context) if task_id else None
+        if named and named.status.state in ENDED:
+            raise UnsupportedOperationError(f"the task is in a terminal state: {TaskState.Name(named.status.state)}")
+        try:
+            await context.state[INBOUND].check()
+        except Fault:
+            context.state[LEASE].mandates_refused = True
+            # `answer` puts the fault in its place.
+            raise InvalidParamsError from None
         context.state[LEASE].hold()
         return turn

@@ -1,6 +1,7 @@
 """How long an admission is kept: until its response has ended and the executor has finished its turn."""
 
 import asyncio
+import hashlib
 import weakref
 from contextlib import suppress
 from contextvars import ContextVar
@@ -10,10 +11,17 @@ from .._types import Admission, Plain, Refused
 
 
 class Lease:
-    def __init__(self, agent: AsyncAgent, admission: Admission) -> None:
-        self.admission, self.holds = admission, 1
+    def __init__(self, agent: AsyncAgent, admission: Admission, headers: list[tuple[str, str]]) -> None:
+        self.admission, self.headers, self.holds = admission, headers, 1
+        self.mandates_refused = False
         # The SDK can drop a queued turn without running it. Then the lease is collected, which releases it too.
         self.release = weakref.finalize(self, release_from_loop, asyncio.get_running_loop(), agent, admission.admission)
+
+    @property
+    def owner(self) -> str:
+        """Tasks and contexts belong to one subject using one capability."""
+        # The stores' column is too short for a long capability.
+        return f"ca2a:{self.admission.caller}:{hashlib.sha256(self.admission.capability.encode()).hexdigest()}"
 
     def hold(self) -> None:
         self.holds += 1

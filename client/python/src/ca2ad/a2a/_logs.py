@@ -14,8 +14,11 @@ def redact_sdk_logs() -> None:
 
 
 def redact(record: logging.LogRecord) -> bool:
-    if not isinstance(DECISION.get(), Lease):
+    if not isinstance(lease := DECISION.get(), Lease):
         return True
+    # The SDK knows only of a stand-in for that refusal, and the ledger has the real one.
+    if lease.mandates_refused:
+        return False
     record.msg, record.args = f"{record.msg} (values withheld: the call is sealed)", ()
     if record.exc_info and (kind := record.exc_info[0]):
         record.exc_text = "".join([*traceback.format_tb(record.exc_info[2]), kind.__qualname__])

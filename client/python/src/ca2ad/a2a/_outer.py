@@ -1,5 +1,6 @@
 """Writes the outer response, in whichever shape the SDK's routes need. It keeps no task, so none can be named."""
 
+import json
 import logging
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -29,6 +30,9 @@ class Outer:
             return rejection(lease)
         [response] = [response async for response in self.inner.answer(lease, context, streamed=False)]
         if not lease.admission.can_seal_reply:
+            # An acceptance is all that this caller hears, so it must not hear one for work that was not done.
+            if "error" in json.loads(response):
+                raise InternalError("the call was admitted, and the agent did not carry it out")
             return verdict_message(lease.admission.verdict)
         with hiding_the_daemon():
             return verdict_message(await self.agent.reply(lease.admission, response))

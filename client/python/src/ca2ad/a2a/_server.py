@@ -1,7 +1,7 @@
 """An ASGI app that serves an executor only to the callers that the daemon admits."""
 
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import cast
 from urllib.parse import unquote, urlsplit
 
@@ -12,12 +12,15 @@ from a2a.server.tasks import InMemoryTaskStore, TaskStore
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.routing import Mount, Route
 
 from .. import errors
-from .._agent import AsyncAgent, names
+from .._agent import AsyncAgent
+from .._context import PROCESS_SERVES
+from .._payments import listed
 from ._client import read_card
 from ._executor import Guarded
+from ._fault import Fault
 from ._gate import Gate
 from ._inner import Inner
 from ._logs import redact_sdk_logs
@@ -41,7 +44,7 @@ def create_app(
     requests without cA2A reach it too, with no caller; then so can anyone who was refused. `task_store` keeps the
     sealed tasks, and must keep users apart as the SDK's stores do.
     """
-    if not (served := names(capabilities)):
+    if not (served := listed(capabilities)):
         raise errors.InvalidArgument("name the capabilities that the agent serves")
     if not isinstance(plain, bool):
         raise errors.InvalidArgument(f"plain must be True or False, not {plain!r}")
@@ -51,12 +54,16 @@ def create_app(
 
     guarded = Guarded(executor)
     # Only sends are routed to it.
-    outer = cast(RequestHandler, Outer(daemon, Inner(guarded, task_store or InMemoryTaskStore(), card)))
+    outer = cast(RequestHandler, Outer(daemon, Inner(daemon, guarded, task_store or InMemoryTaskStore(), card)))
     strangers = DefaultRequestHandler(guarded, InMemoryTaskStore(), card) if plain else None
 
-    def gate(rpc_path: str | None) -> Gate:
-        plainly = sdk(strangers, rpc_path) if strangers else None
-        return Gate(daemon, served, rpc_path is not None, sdk(outer, rpc_path), plainly)
+    def gates(binding: str, path: str) -> Iterator[Route]:
+        routes_of = jsonrpc_routes if binding == JSONRPC else rest_routes
+        sealed, plainly = routes_of(outer), routes_of(strangers) if strangers else None
+        for index, route in enumerate(sealed):
+            sends = route.path.endswith(("/message:send", "/message:stream"))
+            gate = Gate(daemon, served, binding == JSONRPC, sends, route.app, plainly[index].app if plainly else None)
+            yield Route(path if binding == JSONRPC else path.rstrip("/") + route.path, gate, methods=route.methods)
 
     def paths(binding: str) -> list[str]:
         urls = (interface.url for interface in card.supported_interfaces if interface.protocol_binding == binding)
@@ -68,17 +75,34 @@ def create_app(
     async def offer(request: Request) -> Response:
         return await document(daemon.offer(request.query_params.get("nonce", "")))
 
-    routes: list[BaseRoute] = [Route(path, gate(path), methods=["POST"]) for path in paths(JSONRPC)]
-    routes += [Mount(path, gate(None)) for path in paths(HTTP_JSON)]
+    routes = [route for binding in (JSONRPC, HTTP_JSON) for path in paths(binding) for route in gates(binding, path)]
     if not routes:
         raise errors.InvalidCard(f"the agent's card lists no {JSONRPC} or {HTTP_JSON} interface")
-    return Starlette(routes=[Route(CARD_PATH, signed_card), Route(CHANNEL_PATH, offer), *routes])
+    app = Starlette(
+        routes=[Route(CARD_PATH, signed_card), Route(CHANNEL_PATH, offer), *routes],
+        exception_handlers={404: no_such_route, 405: no_such_route},
+    )
+    app.router.redirect_slashes = False
+    PROCESS_SERVES.set()
+    return app
 
 
-def sdk(handler: RequestHandler, rpc_path: str | None) -> Router:
-    if rpc_path is None:
-        return Router(create_rest_routes(handler, enable_v0_3_compat=True))
-    return Router(create_jsonrpc_routes(handler, rpc_path, enable_v0_3_compat=True))
+def jsonrpc_routes(handler: RequestHandler) -> list[Route]:
+    return create_jsonrpc_routes(handler, "/", enable_v0_3_compat=True)
+
+
+def rest_routes(handler: RequestHandler) -> list[Route]:
+    """With those of tenants written out. The SDK mounts them, and a mount takes every path under it."""
+    routes = []
+    for route in create_rest_routes(handler, enable_v0_3_compat=True):
+        prefix, leaves = (route.path, route.routes) if isinstance(route, Mount) else ("", [route])
+        routes += [Route(prefix + leaf.path, leaf.endpoint, methods=leaf.methods) for leaf in cast(list[Route], leaves)]
+    return routes
+
+
+def no_such_route(request: Request, _: Exception) -> Response:
+    fault = Fault(f"nothing is served for {request.method} at this path", -32601, "METHOD_NOT_FOUND", 404)
+    return fault.response(False, None)
 
 
 async def document(body: Awaitable[bytes]) -> Response:

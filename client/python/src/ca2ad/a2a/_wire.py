@@ -10,6 +10,7 @@ from .._types import Verdict
 PROFILE = "https://agentrust-io.com/extensions/ca2a/v0.1"
 EXTENSION = "urn:ca2ad:a2a:v1"
 REQUEST, VERDICT, STATUS, CHUNK = (f"{EXTENSION}/{name}" for name in ("request", "verdict", "status", "chunk"))
+TOLD_MANDATES = f"{EXTENSION}/mandates"
 
 CARD_PATH = "/.well-known/agent-card.json"
 CHANNEL_PATH = "/.well-known/ca2a/channel"
@@ -20,6 +21,10 @@ STREAMS = ("SendStreamingMessage", "SubscribeToTask", "message/stream", "tasks/r
 
 MAX_MESSAGE_BYTES = 6 << 20
 MAX_PAYLOAD_BYTES = 4 << 20
+
+
+def version_of(method: object) -> str:
+    return "0.3" if "/" in str(method) else "1.0"
 
 
 def write_verdict(verdict: Verdict) -> dict[str, str]:
