@@ -10,6 +10,7 @@ import pytest
 from ca2ad import acting_for
 from ca2ad.a2a import behind_gateway
 from peers.agents import Scripted, ordinary_app
+from peers.bookshop import Bookshop
 from peers.daemon import Daemon
 from peers.fleet import Fleet
 from peers.reference import Key, Reference
@@ -121,6 +122,22 @@ def shared_fleet(backend):
         fleet = Fleet(world.stack, world.folder, world.root)
         yield fleet
         audit(world.folder, world.root.public, fleet.daemons.values())
+
+
+@pytest.fixture(scope="session")
+def shared_bookshop(backend):
+    """As with the fleet, its ledgers must pass the audit at the end."""
+    with new_world(backend) as world:
+        bookshop = Bookshop(world.stack, world.folder)
+        yield bookshop
+        verdict = bookshop.town.audit(gaps=["MISSING_DECISION"])
+        assert verdict.count("shows a decision on this call") == bookshop.calls_never_judged, verdict
+
+
+@pytest.fixture
+def shop(shared_bookshop):
+    shared_bookshop.forget()
+    return shared_bookshop
 
 
 @pytest.fixture

@@ -100,6 +100,8 @@ class Proxy(ThreadingHTTPServer):
         self.url, self.upstream = f"http://127.0.0.1:{self.server_port}", upstream
         self.exchanges: list[Exchange] = []
         self.tamper: Callable[[Exchange], bytes] | None = None
+        self.deactivate = ""
+        """An extension to take out of each request's header."""
 
     @property
     def posts(self) -> list[Exchange]:
@@ -112,6 +114,9 @@ class Forwarding(BaseHTTPRequestHandler):
     def forward(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         headers = {name.lower(): value for name, value in self.headers.items()}
+        if self.server.deactivate and "a2a-extensions" in headers:
+            kept = [uri for uri in headers["a2a-extensions"].split(",") if uri != self.server.deactivate]
+            headers["a2a-extensions"] = ",".join(kept)
         with closing(HTTPConnection(self.server.upstream.removeprefix("http://"), timeout=PATIENCE_SECONDS)) as link:
             link.request(self.command, self.path, body or None, headers)
             response, tamper = link.getresponse(), self.server.tamper
