@@ -22,6 +22,8 @@ pub enum Reason {
     Profile(Code),
     /// A mandate or a receipt failed one of AP2's.
     Payment(ca2ad_ap2::Reason),
+    /// The administrator's document or request does not count.
+    Administration(ca2ad_admin::Cause),
 
     // The client must act.
     InvalidArgument,
@@ -76,6 +78,12 @@ impl Failure {
 impl From<ca2ad_ap2::Refusal> for Failure {
     fn from(refusal: ca2ad_ap2::Refusal) -> Self {
         Self { reason: Reason::Payment(refusal.reason), message: refusal.message }
+    }
+}
+
+impl From<ca2ad_admin::Refusal> for Failure {
+    fn from(refusal: ca2ad_admin::Refusal) -> Self {
+        Self { reason: Reason::Administration(refusal.cause), message: refusal.message }
     }
 }
 

@@ -7,6 +7,7 @@ pub mod book;
 mod clock;
 pub mod config;
 pub mod dev;
+pub mod documents;
 mod failure;
 mod files;
 mod handles;

@@ -14,12 +14,13 @@ use ca2ad_profile::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::book::Book;
+use crate::{book::Book, documents::Documents};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     /// For each credential, when each revoker first revoked it.
     pub revoked: BTreeMap<Digest, BTreeMap<PublicKey, u64>>,
+    /// The empty name has the revocations that the administrator brought.
     pub agents: BTreeMap<String, AgentStanding>,
     /// Identity keys that a rotation ended.
     pub retired: BTreeSet<PublicKey>,
@@ -32,6 +33,8 @@ pub struct Standing {
     /// Of each agent that has a payment entry.
     #[serde(default)]
     pub books: BTreeMap<String, Book>,
+    #[serde(default)]
+    pub documents: Documents,
     /// The highest time recorded since the last reset.
     pub mark_ms: u64,
 }
@@ -80,6 +83,7 @@ impl Standing {
                 self.agent(entry).chains.clear();
             }
             Event::Revocation(revocation) => self.revoke(entry, revocation),
+            Event::Administration(applied) => self.documents.add(&applied.document),
             Event::Payment(payment) => {
                 self.books
                     .entry(entry.agent.clone().unwrap_or_default())

@@ -2,7 +2,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
+    "ca2ad/v1/administration.proto",
     "ca2ad/v1/agent.proto",
     "ca2ad/v1/callee.proto",
     "ca2ad/v1/caller.proto",

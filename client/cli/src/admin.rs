@@ -2,7 +2,9 @@
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
-use ca2ad_api::v1::{RekeyRequest, ReloadRequest, ResetClockRequest, RotateIdentityRequest};
+use ca2ad_api::v1::{
+    RekeyRequest, ReloadRequest, ResetClockRequest, RotateIdentityRequest, RotateIdentityResponse, StatusResponse,
+};
 use clap::Args;
 use serde_json::json;
 
@@ -63,8 +65,19 @@ pub async fn reset_clock(daemon: &Daemon, out: Output) -> Result<()> {
 
 impl Rotate {
     pub async fn run(self, daemon: &Daemon, out: Output) -> Result<()> {
-        let status = status::fetch(daemon).await?;
-        let agent = status::find_agent(&status, &self.name)?;
+        let rotate = async |request| {
+            Ok(daemon.node().await?.rotate_identity(request).await.map_err(daemon.failure())?.into_inner())
+        };
+        self.run_with(&status::fetch(daemon).await?, rotate, out).await
+    }
+
+    pub async fn run_with(
+        self,
+        status: &StatusResponse,
+        rotate: impl AsyncFnOnce(RotateIdentityRequest) -> Result<RotateIdentityResponse>,
+        out: Output,
+    ) -> Result<()> {
+        let agent = status::find_agent(status, &self.name)?;
         let chains = show::count(agent.chains.len(), "installed chain");
         if !self.yes {
             self.confirm(&format!(
@@ -74,10 +87,9 @@ impl Rotate {
                 agent.name,
             ))?;
         }
-        let request = RotateIdentityRequest { agent: self.name };
-        let answer = daemon.node().await?.rotate_identity(request).await.map_err(daemon.failure())?.into_inner();
+        let answer = rotate(RotateIdentityRequest { agent: self.name }).await?;
         let mut block = Block::new(format_args!("Rotated the identity of {}", show::clean(&agent.name)));
-        block.row("was", &answer.previous_identity_key).row("now", &answer.identity_key);
+        block.row("was", show::clean(&answer.previous_identity_key)).row("now", show::clean(&answer.identity_key));
         block.row("ended", format_args!("{chains}, and every appraised peer")).row("entry", answer.entry_index);
         block.row("next", "issue chains to the new key, and give it to every peer that pinned the old one");
         let json = json!({

@@ -164,7 +164,7 @@ pub fn read_evidence(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// A policy that cannot be used is bad usage: exit status 1 is a verdict on the evidence.
-fn read_policy(path: &Path) -> Result<Policy> {
+pub fn read_policy(path: &Path) -> Result<Policy> {
     let bytes = files::read(path, limits::POLICY_BYTES).map_err(|failure| Failure::usage(failure.message))?;
     Policy::from_file(&bytes).map_err(|fault| Failure::usage(fault).context(files::name(path)))
 }

@@ -29,6 +29,11 @@ impl Failure {
         Self::new(USAGE, message)
     }
 
+    /// Whether the code changes how the program ends.
+    pub fn is_own_code(code: &str) -> bool {
+        [USAGE, CLOSED_PIPE].contains(&code)
+    }
+
     pub fn of_stdout(cause: io::Error) -> Self {
         let code = if cause.kind() == io::ErrorKind::BrokenPipe { CLOSED_PIPE } else { "FILE_ERROR" };
         Self::new(code, format_args!("cannot write to standard output: {cause}"))
@@ -76,6 +81,12 @@ impl From<ca2ad_evidence::Refusal> for Failure {
 impl From<ca2ad_ap2::Refusal> for Failure {
     fn from(refusal: ca2ad_ap2::Refusal) -> Self {
         Self::new(refusal.reason.name(), refusal.message)
+    }
+}
+
+impl From<ca2ad_admin::Refusal> for Failure {
+    fn from(refusal: ca2ad_admin::Refusal) -> Self {
+        Self::new(refusal.cause.name(), refusal.message)
     }
 }
 

@@ -1,6 +1,7 @@
 //! `ca2actl`, for operators and auditors.
 
 mod admin;
+mod administration;
 mod appraise;
 mod audit;
 mod call;
@@ -20,6 +21,7 @@ mod payload;
 mod payments;
 mod revocations;
 mod root;
+mod secret;
 mod show;
 mod status;
 mod tls;
@@ -85,6 +87,7 @@ enum Verb {
     Inspect(inspect::Inspect),
     Seal(payload::Seal),
     Open(payload::Open),
+    Secret(secret::Secret),
     Append(ledger::Append),
     /// Show an agent's payment key and budgets, and decode AP2 mandates
     #[command(subcommand)]
@@ -107,6 +110,9 @@ enum Verb {
     Rotate(admin::Rotate),
     /// Trust the wall clock again, after it was once wrongly ahead
     ResetClock,
+    /// Administer a guest that has no shell, with the key that its config pins
+    #[command(subcommand)]
+    Admin(Box<administration::Verb>),
     Demo(demo::Demo),
     /// Print a completion script for a shell
     Completions {
@@ -153,6 +159,7 @@ async fn main() -> ExitCode {
         Verb::Inspect(args) => args.run(out),
         Verb::Seal(args) => args.run(daemon, out).await,
         Verb::Open(args) => args.run(daemon, out).await,
+        Verb::Secret(args) => args.run(daemon, out).await,
         Verb::Append(args) => args.run(daemon, out).await,
         Verb::Payments(verb) => verb.run(daemon, out).await,
         Verb::User(verb) => verb.run(out),
@@ -164,6 +171,7 @@ async fn main() -> ExitCode {
         Verb::Rekey => admin::rekey(daemon, out).await,
         Verb::Rotate(args) => args.run(daemon, out).await,
         Verb::ResetClock => admin::reset_clock(daemon, out).await,
+        Verb::Admin(verb) => verb.run(&daemon.agent_name, out).await,
         Verb::Demo(args) => args.run(out).await,
         Verb::Completions { shell } => completions(shell, out),
         Verb::ManPages { dir } => {

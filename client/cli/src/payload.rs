@@ -79,11 +79,11 @@ impl Open {
     }
 }
 
-fn reaches_terminal(file: Option<&Path>, out: Output) -> bool {
+pub fn reaches_terminal(file: Option<&Path>, out: Output) -> bool {
     file.is_none_or(files::is_standard) && !out.json && io::stdout().is_terminal()
 }
 
-fn deliver(member: &str, bytes: &[u8], to: Destination, out: Output) -> Result<()> {
+pub fn deliver(member: &str, bytes: &[u8], to: Destination, out: Output) -> Result<()> {
     match (to.is_file(), out.json) {
         (false, false) => to.write(bytes),
         (false, true) => out.print("", &json!({member: STANDARD.encode(bytes)})),

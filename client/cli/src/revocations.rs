@@ -95,7 +95,7 @@ impl Gather {
     pub fn run(self, out: Output) -> Result<()> {
         let mut earliest = BTreeMap::<_, Statement>::new();
         for file in &self.files {
-            for statement in read_statements(&files::read_document(file)?).map_err(files::blame(file))? {
+            for statement in read(&files::read_document(file)?).map_err(files::blame(file))?.0 {
                 let key = (statement.revoked_digest(), statement.revoker());
                 if earliest.get(&key).is_none_or(|known| statement.issued_at() < known.issued_at()) {
                     earliest.insert(key, statement);
@@ -114,10 +114,11 @@ impl Gather {
     }
 }
 
-fn read_statements(bytes: &[u8]) -> ca2ad_profile::Result<Vec<Statement>> {
+/// A statement, or a snapshot's statements and time.
+pub fn read(bytes: &[u8]) -> ca2ad_profile::Result<(Vec<Statement>, Option<u64>)> {
     let document = json::parse_file(bytes).map_err(|error| error.recode(Code::InvalidRevocation))?;
     match document.get("revocations") {
-        Some(_) => Ok(Snapshot::from_value(&document)?.revocations),
-        None => Ok(vec![Statement::from_value(&document)?]),
+        Some(_) => Snapshot::from_value(&document).map(|snapshot| (snapshot.revocations, Some(snapshot.as_of))),
+        None => Ok((vec![Statement::from_value(&document)?], None)),
     }
 }

@@ -150,7 +150,7 @@ impl Revoke {
 
 fn create_key(path: &Path) -> Result<SigningKey> {
     if files::is_standard(path) {
-        return Err(Failure::usage("a root key is written to a file, never to standard output"));
+        return Err(Failure::usage("a key is written to a file, never to standard output"));
     }
     let seed = SecretKey::generate();
     // Without the public key it is PKCS#8 version 1, which every OpenSSL reads.
@@ -159,12 +159,12 @@ fn create_key(path: &Path) -> Result<SigningKey> {
     Ok(SigningKey::from_seed(&seed))
 }
 
-fn read_key(path: &Path) -> Result<SigningKey> {
+pub fn read_key(path: &Path) -> Result<SigningKey> {
     // Room for all of it, so that growing leaves no copy behind.
     let mut bytes = Zeroizing::new(Vec::with_capacity(2 * KEY_FILE_BYTES));
     files::read_into(path, KEY_FILE_BYTES, &mut bytes)?;
     let invalid = |cause| Failure::new("INVALID_KEY", format_args!("{} {cause}", files::name(path)));
-    let text = str::from_utf8(&bytes).map_err(|_| invalid("is not UTF-8 text; a root key is PKCS#8 PEM"))?;
+    let text = str::from_utf8(&bytes).map_err(|_| invalid("is not UTF-8 text; a key is PKCS#8 PEM"))?;
     let mut pem = Zeroizing::new(String::with_capacity(text.len() + 1));
     for line in text.lines().map(values::trimmed).filter(|line| !line.is_empty()) {
         pem.extend([line, "\n"]);
@@ -178,7 +178,7 @@ fn read_key(path: &Path) -> Result<SigningKey> {
         () => invalid("is not one Ed25519 private key in PKCS#8 PEM; `ca2actl root new` makes one"),
     })?;
     if fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
-        output::warn(format_args!("every user can read the root key {}; run chmod 600 on it", files::name(path)));
+        output::warn(format_args!("every user can read the key {}; run chmod 600 on it", files::name(path)));
     }
     Ok(SigningKey::from_seed(&SecretKey::from_slice(key.as_bytes()).expect("a seed has 32 bytes")))
 }

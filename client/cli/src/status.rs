@@ -1,6 +1,6 @@
 //! What the daemon says of itself.
 
-use ca2ad_api::v1::{AgentDescription, Assurance, Guest, KeyCustody, StatusRequest, StatusResponse};
+use ca2ad_api::v1::{Administration, AgentDescription, Assurance, Guest, KeyCustody, StatusRequest, StatusResponse};
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,12 +18,17 @@ pub async fn identity(daemon: &Daemon, out: Output) -> Result<()> {
 }
 
 pub async fn status(daemon: &Daemon, out: Output) -> Result<()> {
-    let mut status = fetch(daemon).await?;
-    if !daemon.agent_name.is_empty() {
-        status.agents = vec![find_agent(&status, &daemon.agent_name)?.clone()];
+    print(fetch(daemon).await?, &daemon.socket.to_string_lossy(), &daemon.agent_name, out)
+}
+
+/// `place` is where the daemon answered. An empty `agent` shows them all.
+pub fn print(mut status: StatusResponse, place: &str, agent: &str, out: Output) -> Result<()> {
+    if !agent.is_empty() {
+        status.agents = vec![find_agent(&status, agent)?.clone()];
     }
-    let mut blocks = vec![node_block(daemon, &status).to_string()];
+    let mut blocks = vec![node_block(place, &status).to_string()];
     blocks.extend(status.guest.iter().map(|guest| guest_block(guest).to_string()));
+    blocks.extend(status.administration.iter().map(|held| administration_block(held).to_string()));
     blocks.extend((!status.collateral.is_empty()).then(|| collateral::listing(&status.collateral, status.now)));
     blocks.extend(status.agents.iter().map(|agent| agent_block(agent, status.now).to_string()));
     let warnings: Vec<_> =
@@ -64,21 +69,21 @@ fn custody(custody: KeyCustody) -> (&'static str, &'static str) {
     }
 }
 
-fn node_block(daemon: &Daemon, status: &StatusResponse) -> Block {
-    let mut block = Block::new(clean(&format!("ca2ad {} at {}", status.version, daemon.socket.display())));
+fn node_block(place: &str, status: &StatusResponse) -> Block {
+    let mut block = Block::new(clean(&format!("ca2ad {} at {place}", status.version)));
     let (word, meaning) = assurance(status.assurance());
     let colour = if status.assurance() == Assurance::Hardware { GREEN } else { YELLOW };
     block.row("assurance", format_args!("{}: {meaning}", paint(colour, word)));
     block.row("started", show::when(status.started_at, status.now));
-    block.row("config", &status.config_digest).row("state key", &status.state_key);
+    block.row("config", clean(&status.config_digest)).row("state key", clean(&status.state_key));
     match &status.checkpoint {
         Some(checkpoint) => {
-            block.row("ledger", format_args!("{}, {}", status.log_id, show::count(checkpoint.size, "entry")));
-            block.row("tree root", &checkpoint.root)
+            block.row("ledger", format_args!("{}, {}", clean(&status.log_id), show::count(checkpoint.size, "entry")));
+            block.row("tree root", clean(&checkpoint.root))
         }
-        None => block.row("ledger", &status.log_id),
+        None => block.row("ledger", clean(&status.log_id)),
     };
-    block.row("log key", &status.log_key);
+    block.row("log key", clean(&status.log_key));
     block
 }
 
@@ -91,10 +96,49 @@ fn guest_block(guest: &Guest) -> Block {
     block
 }
 
+fn administration_block(held: &Administration) -> Block {
+    let mut serials: Vec<_> =
+        held.serials.iter().map(|(target, serial)| clean(&format!("{serial} for {target}"))).collect();
+    serials.sort();
+    let settings = held.settings.iter().map(|setting| {
+        let whose = format!("{}/{}", setting.agent, setting.peer);
+        let value = show::list(setting.value.split_terminator(',').map(show::short));
+        clean(&format!("{} of {}: {value} (serial {})", setting.key, whose.trim_end_matches('/'), setting.serial))
+    });
+    let mut block = Block::new("Administration");
+    block.row("key", clean(&held.key)).row("groups", show::list(&held.groups)).row("min serial", held.min_serial);
+    block.rows("serials", serials).rows("settings", settings);
+    block.row("secrets", show::list(held.secrets.iter().map(|secret| format!("{}/{}", secret.agent, secret.name))));
+    block
+}
+
+fn administration_json(held: &Administration) -> Value {
+    let settings = held.settings.iter().map(|setting| {
+        json!({
+            "agent": setting.agent,
+            "peer": Some(&setting.peer).filter(|peer| !peer.is_empty()),
+            "key": setting.key,
+            "value": setting.value,
+            "target": setting.target,
+            "serial": setting.serial,
+        })
+    });
+    json!({
+        "key": held.key,
+        "groups": held.groups,
+        "min_serial": held.min_serial,
+        "serials": held.serials,
+        "settings": settings.collect::<Value>(),
+        "secrets": held.secrets.iter().map(|secret| json!({"agent": secret.agent, "name": secret.name})).collect::<Value>(),
+    })
+}
+
 fn agent_block(agent: &AgentDescription, now: u64) -> Block {
     let mut block = Block::new(format_args!("Agent {}", clean(&agent.name)));
-    block.row("identity", &agent.identity_key).row("custody", custody(agent.identity_custody()).1);
-    block.row("channel key", &agent.channel_key).rows("trusts", &agent.trusted_roots);
+    block.row("identity", clean(&agent.identity_key)).row("custody", custody(agent.identity_custody()).1);
+    block
+        .row("channel key", clean(&agent.channel_key))
+        .rows("trusts", agent.trusted_roots.iter().map(|key| clean(key)));
     block.row("peers", show::list(&agent.peers)).rows("chains", chains(agent).map(|chain| chain.line(now)));
     block.row("your verbs", show::list(&agent.verbs));
     let mut refusals: Vec<_> = agent.unrecorded_refusals.iter().map(|(code, n)| format!("{code} ({n})")).collect();
@@ -147,6 +191,7 @@ fn node_json(status: &StatusResponse) -> Value {
             "reports_refused": guest.reports_refused,
             "reports_failed": guest.reports_failed,
         })),
+        "administration": status.administration.as_ref().map(administration_json),
         "collateral": collateral::to_json(&status.collateral),
         "agents": status.agents.iter().map(agent).collect::<Value>(),
         "warnings": status.warnings,

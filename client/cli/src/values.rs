@@ -4,6 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ca2ad_profile::{
     crypto::{BareDigest, Digest, PublicKey},
+    extension::identity::LogId,
     limits,
 };
 
@@ -30,6 +31,19 @@ pub fn digest(text: &str) -> Parsed<Digest> {
     let bare = hex32(text.strip_prefix("sha256:").unwrap_or(&text));
     bare.map(|bytes| Digest(bytes.0))
         .map_err(|_| "expected all 64 hex digits, as `chains` and `ledger show` print them".to_owned())
+}
+
+/// With or without its prefix.
+pub fn log_id(text: &str) -> Parsed<LogId> {
+    let text = trimmed(text).to_ascii_lowercase();
+    let bare = text.strip_prefix("urn:ca2ad:log:").unwrap_or(&text);
+    bare.parse().map_err(|_| "expected the log_id that `status` prints, or its 32 hex digits".to_owned())
+}
+
+/// Of an agent, a peer, a group or a secret.
+pub fn name(text: &str) -> Parsed<String> {
+    let name = trimmed(text);
+    if ca2ad_admin::is_name(name) { Ok(name.to_owned()) } else { Err(ca2ad_admin::NAME_RULE.to_owned()) }
 }
 
 pub fn capability(text: &str) -> Parsed<String> {

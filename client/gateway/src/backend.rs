@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::{net::UnixStream, time::timeout};
 
 use crate::{
-    config::{Address, Config, Route},
+    config::{Address, Route},
     fields, headers,
     request::Request,
 };
@@ -83,10 +83,10 @@ struct Reader {
 }
 
 impl Backend {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(address: Address, patience: Duration) -> Self {
         let mut builder = Client::builder(TokioExecutor::new());
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_TIME);
-        let (pool, origin): (Pool, _) = match config.backend.clone() {
+        let (pool, origin): (Pool, _) = match address {
             Address::Loopback(address) => {
                 let mut connector = HttpConnector::new();
                 connector.set_nodelay(true);
@@ -101,7 +101,7 @@ impl Backend {
                 (Box::new(move |request| client.request(request)), "http://localhost".to_owned())
             }
         };
-        Self { pool, origin, patience: config.limits.agent_time }
+        Self { pool, origin, patience }
     }
 
     pub async fn send(&self, route: &Route, request: &Request, passed: &Passed) -> Result<Answer, Error> {

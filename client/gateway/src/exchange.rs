@@ -66,7 +66,7 @@ impl Exchange {
             let body = Body::Whole(Reply::of(lists::list(&self).await));
             Answer { status: StatusCode::OK, headers: HeaderMap::new(), body }
         } else {
-            self.gateway.backend.send(&self.route, &self.request, &self.passed).await?
+            self.gateway.backend()?.send(&self.route, &self.request, &self.passed).await?
         };
         Ok(Replies { status, headers, body: Some(body), exchange: self })
     }
@@ -173,7 +173,7 @@ impl Exchange {
         let message = &self.request.params()["message"];
         let mut inherited = None;
         for id in tasks {
-            let task = match self.gateway.backend.ask(&self.route, &self.request.reading(id), &self.passed).await {
+            let task = match self.gateway.backend()?.ask(&self.route, &self.request.reading(id), &self.passed).await {
                 Ok(task) if task["id"] == id && self.owner.owns(&task) => task,
                 Ok(_) => return Err(task_not_found()),
                 Err(error) if error.is(Kind::TaskNotFound) => return Err(task_not_found()),

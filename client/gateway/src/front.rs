@@ -21,7 +21,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use crate::{
-    attached,
+    administration, attached,
     config::{Limits, Route},
     fields,
     gateway::Gateway,
@@ -49,6 +49,9 @@ pub struct Arrival {
 pub async fn serve(gateway: Arc<Gateway>, client: Client, request: hyper::Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
+    if ca2ad_admin::PATHS.contains(&path) || gateway.config.backend.is_none() {
+        return administration::serve(&gateway, client, head, body).await;
+    }
     if reference::PATHS.contains(&path) {
         return reference::serve(gateway, client, head, body).await;
     }

@@ -6,11 +6,13 @@ use ca2ad_a2a::errors::{Error, Kind};
 use ca2ad_client::{A2aError, Agent};
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::{backend::Backend, config::Config, payments::SignedCarts};
+use crate::{administration::Relay, backend::Backend, config::Config, payments::SignedCarts};
 
 pub struct Gateway {
     pub config: Config,
-    pub backend: Backend,
+    /// Absent if the gateway serves only the administrator.
+    backend: Option<Backend>,
+    pub relay: Option<Relay>,
     /// One for each request in progress.
     pub places: Arc<Semaphore>,
     /// The agent has put a cA2A task outside its caller's context, where we cannot tell it from a plain one.
@@ -22,13 +24,18 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(config: Config) -> Self {
         Self {
-            backend: Backend::new(&config),
+            backend: config.backend.clone().map(|address| Backend::new(address, config.limits.agent_time)),
+            relay: Relay::new(&config),
             places: Arc::new(Semaphore::new(config.limits.requests as usize)),
             has_stray_tasks: AtomicBool::new(false),
             carts: SignedCarts::default(),
             daemon: OnceCell::new(),
             config,
         }
+    }
+
+    pub fn backend(&self) -> Result<&Backend, Error> {
+        self.backend.as_ref().ok_or_else(|| Kind::MethodNotFound.error("this gateway has no agent behind it"))
     }
 
     /// Connects on first use, so that the gateway can start before the daemon.

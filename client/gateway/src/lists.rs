@@ -28,7 +28,7 @@ pub async fn list(exchange: &Exchange) -> Result<Value, Error> {
     let (mut tasks, mut total, mut token) = (Vec::new(), 0, String::new());
     for _ in 0..MAX_PAGES {
         request.params_mut()["pageToken"] = token.into();
-        let page = gateway.backend.ask(route, &request, passed).await?;
+        let page = gateway.backend()?.ask(route, &request, passed).await?;
         for task in page["tasks"].as_array().into_iter().flatten().filter(|task| owner.owns(task)) {
             if (start..end).contains(&total) {
                 tasks.push(task.clone());

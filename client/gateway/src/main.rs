@@ -3,6 +3,7 @@
 //! A request goes from [`server`] to [`front`], which decodes it. [`sealed`] and [`reference`] have a cA2A call admitted,
 //! and [`plain`] takes the rest. All three then run an [`exchange::Exchange`], which is the only way to the agent.
 
+mod administration;
 mod attached;
 mod backend;
 mod config;

@@ -24,7 +24,7 @@ use crate::{
 
 pub async fn serve(gateway: Arc<Gateway>, client: Client, arrival: Arrival) -> Result<Response, Error> {
     let Arrival { route, request, headers, query, .. } = arrival;
-    if gateway.config.plain == Plain::Refuse {
+    if gateway.config.plain != Some(Plain::Pass) {
         return Err(Kind::ExtensionRequired.error(format_args!("this agent takes only calls under {}", message::URI)));
     }
     let negotiated = gateway.daemon().await?.negotiate(&headers).await;

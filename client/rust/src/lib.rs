@@ -51,6 +51,7 @@ mod handle;
 mod ledger;
 mod outcome;
 pub mod payments;
+mod secret;
 mod task;
 mod types;
 

@@ -34,7 +34,7 @@ use crate::{
     files,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct AgentConfig {
     pub trusted_roots: Vec<PublicKey>,
     pub policy: Policy,
@@ -54,15 +54,22 @@ pub struct AgentConfig {
     pub(super) card_files: BTreeMap<String, Digest>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct DelegationBounds {
     /// `None` allows any subject.
-    pub subjects: Option<Vec<PublicKey>>,
+    subjects: Option<Vec<Delegate>>,
     pub scope: Scope,
     pub max_lifetime: Span,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
+enum Delegate {
+    Key(PublicKey),
+    /// Whichever identity is pinned for it at the time.
+    Peer(String),
+}
+
+#[derive(Debug, Clone)]
 pub struct PeerConfig {
     pub identity: Option<PublicKey>,
     pub assurance: Assurance,
@@ -72,6 +79,8 @@ pub struct PeerConfig {
     pub mutual: bool,
     pub card: Option<VerifiedCard>,
     pub card_keys: Vec<PinnedKey>,
+    /// Otherwise the card keys follow the identity.
+    pub(super) has_card_key_file: bool,
     pub client_certificates: Vec<Digest>,
 }
 
@@ -124,6 +133,15 @@ struct PeerTable {
 }
 
 impl AgentConfig {
+    pub fn may_delegate_to(&self, subject: PublicKey) -> bool {
+        let is_subject = |delegate: &Delegate| match delegate {
+            Delegate::Key(key) => *key == subject,
+            Delegate::Peer(name) => self.peers.get(name).is_some_and(|peer| peer.identity == Some(subject)),
+        };
+        let allows = |bounds: &DelegationBounds| bounds.subjects.as_ref().is_none_or(|to| to.iter().any(is_subject));
+        self.delegation.as_ref().is_some_and(allows)
+    }
+
     /// Of several, the one with a card.
     pub fn peer_with_identity(&self, identity: PublicKey) -> Option<&str> {
         let pinned = self.peers.iter().filter(|(_, peer)| peer.identity == Some(identity));
@@ -179,7 +197,8 @@ impl AgentConfig {
 }
 
 impl AgentTable {
-    pub(super) fn resolve(self, folder: &Path) -> Result<AgentConfig> {
+    /// If the node `is_administered`, a peer may get its identity later.
+    pub(super) fn resolve(self, folder: &Path, is_administered: bool) -> Result<AgentConfig> {
         let policy = match (self.allow, self.cedar) {
             (Some(_), Some(_)) => return Err(Reason::Config.because("give allow or cedar, not both")),
             (None, Some(path)) => read_cedar(&folder.join(path))?,
@@ -231,7 +250,7 @@ impl AgentTable {
             receipts: self.receipts.unwrap_or(true),
             max_revocation_staleness: self.max_revocation_staleness,
             trace_subject: self.trace_subject,
-            delegation: self.delegation.map(|table| table.resolve(&peers)).transpose()?,
+            delegation: self.delegation.map(|table| table.resolve(&peers, is_administered)).transpose()?,
             peers,
         })
     }
@@ -250,10 +269,12 @@ impl PeerTable {
             "config_digests is empty, so no offer could pass; leave it out to allow any"
         );
         let identity = self.identity.map(|key| key.0);
+        let has_card_key_file = self.card_keys.is_some();
         let card_keys = files.keys(self.card_keys, identity)?;
         Ok(PeerConfig {
             card: self.card.map(|name| files.peer_card(name, &card_keys, identity)).transpose()?,
             card_keys,
+            has_card_key_file,
             client_certificates: self.client_certificates.into_iter().map(|digest| digest.0).collect(),
             require_extension: self.require_extension || self.identity.is_some() || self.config_digests.is_some(),
             identity,
@@ -266,12 +287,13 @@ impl PeerTable {
 }
 
 impl DelegationTable {
-    fn resolve(self, peers: &BTreeMap<String, PeerConfig>) -> Result<DelegationBounds> {
+    fn resolve(self, peers: &BTreeMap<String, PeerConfig>, is_administered: bool) -> Result<DelegationBounds> {
         let subject = |text: &String| {
             let key = match peers.get(text) {
-                Some(peer) => peer.identity.ok_or("is a peer without a pinned identity"),
+                Some(peer) if peer.identity.is_some() || is_administered => Ok(Delegate::Peer(text.clone())),
+                Some(_) => Err("is a peer without a pinned identity"),
                 None => TypedKey::try_from(text.clone())
-                    .map(|key| key.0)
+                    .map(|key| Delegate::Key(key.0))
                     .map_err(|_| "is not a peer, an Ed25519 key or \"*\""),
             };
             key.map_err(|problem| Reason::Config.because(format_args!("delegation.to: {} {problem}", quoted(text))))
@@ -286,8 +308,7 @@ impl DelegationTable {
 }
 
 pub(super) fn check_name(name: &str) -> Result<()> {
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    require!(plain && (1..=64).contains(&name.len()), Config, "a name is 1 to 64 letters, digits, '-', '_' or '.'");
+    require!(ca2ad_admin::is_name(name), Config, "{}", ca2ad_admin::NAME_RULE);
     Ok(())
 }
 

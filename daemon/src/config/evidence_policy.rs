@@ -10,9 +10,9 @@ use crate::{
     files,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct EvidencePolicy {
-    /// Its path as the config spells it.
+    /// Its path as the config spells it, or the setting that gave it.
     pub name: String,
     pub digest: Digest,
     pub rules: Policy,
@@ -23,7 +23,11 @@ impl EvidencePolicy {
         let path = folder.join(&name);
         let fault = |cause: &dyn std::fmt::Display| Reason::Config.because(format_args!("{}: {cause}", path.display()));
         let text = files::read_text(&path, POLICY_BYTES).map_err(|cause| fault(&cause))?;
-        let rules = Policy::from_file(text.as_bytes()).map_err(|cause| fault(&cause))?;
+        Self::parse(name, &text).map_err(|cause| fault(&cause))
+    }
+
+    pub(super) fn parse(name: String, text: &str) -> Result<Self> {
+        let rules = Policy::from_file(text.as_bytes()).map_err(|cause| Reason::Config.because(cause))?;
         Ok(Self { name, digest: Digest::of(text.as_bytes()), rules })
     }
 }

@@ -26,14 +26,16 @@ pub enum Verb {
     Read,
     CheckMandates,
     SignMandates,
+    Secret,
     ReadLedger,
     Collateral,
+    Relay,
     Admin,
 }
 
 impl Verb {
     fn is_for_the_node(self) -> bool {
-        matches!(self, Self::ReadLedger | Self::Collateral | Self::Admin)
+        matches!(self, Self::ReadLedger | Self::Collateral | Self::Relay | Self::Admin)
     }
 }
 
@@ -43,11 +45,11 @@ impl fmt::Display for Verb {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Grants(HashMap<u32, Rights>);
 
 /// The sum of one uid's grants.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rights {
     node: BTreeSet<Verb>,
     agents: BTreeMap<String, BTreeSet<Verb>>,

@@ -1,5 +1,6 @@
 //! The config file, checked and resolved. `docs/config.md` describes it.
 
+mod administrator;
 mod agent;
 mod cards;
 mod evidence_policy;
@@ -14,6 +15,7 @@ use std::{
     sync::Arc,
 };
 
+pub use administrator::Administrator;
 pub use agent::{AgentConfig, DelegationBounds, PeerConfig};
 use ca2ad_profile::{crypto::Digest, json, text::quoted};
 pub use evidence_policy::EvidencePolicy;
@@ -34,7 +36,7 @@ const MAX_AGENTS: usize = 1000;
 /// `sun_path` holds 108 bytes, with a final zero.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Config {
     pub path: PathBuf,
     pub digest: Digest,
@@ -42,7 +44,10 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub state_key: StateKeySource,
     pub attestation: Provider,
+    pub administrator: Option<Administrator>,
+    /// With the administrator's settings, which the digest does not cover.
     pub agents: BTreeMap<String, Arc<AgentConfig>>,
+    agents_of_file: BTreeMap<String, Arc<AgentConfig>>,
     pub grants: Grants,
     pub limits: Limits,
 }
@@ -54,6 +59,7 @@ struct ConfigFile {
     state_dir: Option<PathBuf>,
     state_key: StateKeySource,
     attestation: Provider,
+    administrator: Option<administrator::AdministratorTable>,
     #[serde(default)]
     agents: BTreeMap<String, agent::AgentTable>,
     #[serde(default)]
@@ -106,9 +112,10 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
 
         require!(file.agents.len() <= MAX_AGENTS, Config, "there are more than {MAX_AGENTS} agents");
+        let administrator = file.administrator.map(|table| table.resolve()).transpose()?;
         let mut agents = BTreeMap::new();
         for (name, table) in file.agents {
-            let agent = agent::check_name(&name).and_then(|()| table.resolve(folder));
+            let agent = agent::check_name(&name).and_then(|()| table.resolve(folder, administrator.is_some()));
             let agent =
                 agent.map_err(|fault| Reason::Config.because(format_args!("agent {}: {fault}", quoted(&name))))?;
             agents.insert(name, Arc::new(agent));
@@ -142,6 +149,8 @@ impl Config {
             state_key: file.state_key.relative_to(folder),
             attestation,
             grants: Grants::resolve(file.grants, |name| agents.contains_key(name))?,
+            administrator,
+            agents_of_file: agents.clone(),
             agents,
             limits: file.limits,
         })

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::agent::check_name;
 use crate::failure::{Failure, Reason, Result, require};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct PaymentsConfig {
     pub roles: Roles,
     pub extension: Declared,
@@ -31,7 +31,7 @@ pub struct PaymentsConfig {
     peers: BTreeMap<String, PeerTable>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Merchant {
     /// Of checkout mandates for it.
     pub audience: String,
@@ -39,7 +39,7 @@ pub struct Merchant {
     pub cart_audience: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Verifier {
     /// Its party is the verifier's audience.
     pub key: Trusted,
@@ -89,7 +89,7 @@ struct VerifierTable {
     final_answers: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PeerTable {
     uri: Option<Uri>,
@@ -97,7 +97,7 @@ struct PeerTable {
     roles: Roles,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
 struct Uri(String);
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ca2ad_ledger::event::{self, Event, StateKeyKind};
 use ca2ad_profile::crypto::Digest;
 
-use super::{Agent, Node, agent::signed_keys, payments::PaymentKey};
+use super::{Agent, Live, Node, agent::signed_keys, payments::PaymentKey};
 use crate::{
     attestation::derived_key,
     config::{AgentConfig, Config, Verb},
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Proof that the operator is asking.
-pub struct Admin<'a>(&'a Node);
+pub struct Admin<'a>(pub(super) &'a Node);
 
 pub struct Rekeyed {
     pub state_key: StateKeyKind,
@@ -33,6 +33,13 @@ impl Node {
     /// The kernel has already decided who may signal the process.
     pub fn admin_by_signal(&self) -> Admin<'_> {
         Admin(self)
+    }
+
+    /// Call it once the reset is on disk.
+    pub(super) fn take_reset(&self, live: &mut Live, reset: &event::Clock) {
+        self.clock.recorded(reset);
+        live.holdings.values_mut().for_each(|held| forget_if_ahead(&mut held.revocations_as_of, reset.wall_ms));
+        tracing::warn!(from_ms = reset.mark_ms, to_ms = reset.wall_ms, "the clock's mark was reset");
     }
 }
 
@@ -54,6 +61,8 @@ impl Admin<'_> {
         if config.digest == running.digest && config.grants == running.grants {
             return Ok((config.digest, false));
         }
+        let documents = node.live.read().documents.clone();
+        let (config, in_force) = documents.in_force(&config, node.run.log_id);
         let mut next = keyring.clone();
         let agents = Agent::all(&config, &mut next, &node.live.read().agents);
         let may_have_new_keys = |(name, agent): (&String, &Arc<AgentConfig>)| {
@@ -71,11 +80,13 @@ impl Admin<'_> {
             Vec::new(),
             vec![Event::Config(event::Config {
                 config_digest,
+                administrator: config.administrator.as_ref().map(|administrator| administrator.key),
                 agents: signed_keys(&agents, node.run.log_id, node.run.log_key),
             })],
         )?
         .wait()?;
-        (live.config, live.agents) = (Arc::new(config), agents);
+        live.secrets.retain(|name, _| agents.contains_key(name));
+        (live.config, live.agents, live.in_force) = (Arc::new(config), agents, in_force);
         live.drop_chains_of_past_keys();
         node.reloads.send_replace(());
         tracing::info!(config = %config_digest, "reloaded");
@@ -194,9 +205,7 @@ impl Admin<'_> {
         let mut live = node.live.write();
         let reset = node.clock.proposed_reset();
         let recorded = node.submit(None, Vec::new(), vec![Event::Clock(reset.clone())])?.wait()?;
-        node.clock.recorded(&reset);
-        live.holdings.values_mut().for_each(|held| forget_if_ahead(&mut held.revocations_as_of, reset.wall_ms));
-        tracing::warn!(from_ms = reset.mark_ms, to_ms = reset.wall_ms, "the clock's mark was reset");
+        node.take_reset(&mut live, &reset);
         Ok((reset, recorded.index))
     }
 }

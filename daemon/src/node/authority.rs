@@ -43,14 +43,8 @@ impl Node {
         if installed.contains(chain) {
             return Ok(());
         }
-        let has_ended =
-            |chain: &&Chain| access.problem(chain).is_some_and(|code| matches!(code, Code::Expired | Code::Revoked));
-        let ended: Vec<_> = installed.iter().filter(has_ended).map(Chain::digest).collect();
-        require!(
-            installed.len() - ended.len() < MAX_INSTALLED_CHAINS,
-            LimitReached,
-            "the agent has its limit of {MAX_INSTALLED_CHAINS} chains; uninstall one"
-        );
+        let ended = self.ended_chains(&access.live, installed, self.clock.now());
+        check_room(installed.len() - ended.len())?;
         access.change_chains(&ended, Some(chain))
     }
 
@@ -108,7 +102,7 @@ impl Access<'_> {
                 .because(format_args!("the config has no [agents.{}.delegation]", self.agent.name))
         })?;
         require!(
-            bounds.subjects.as_ref().is_none_or(|subjects| subjects.contains(&subject)),
+            self.agent.config.may_delegate_to(subject),
             DelegationNotPermitted,
             "the config's delegation.to does not include {subject}"
         );
@@ -180,16 +174,11 @@ impl Access<'_> {
             at: Moment::Live(self.node.clock.now()),
             revocations: RevocationCheck {
                 known: Some(self.live.revocations.enforced()),
-                as_of: self.holdings().revocations_as_of,
+                as_of: self.live.revocations_as_of(&self.agent.name),
                 max_staleness: config.max_revocation_staleness.map(|span| span.whole_seconds()),
             },
             cache: Some(&self.node.signatures),
         }
-    }
-
-    /// Why one of the agent's chains cannot be used now.
-    pub(super) fn problem(&self, chain: &Chain) -> Option<Code> {
-        self.node.verify_under_own_root(&self.live, chain, self.node.clock.now()).err().map(|error| error.code)
     }
 
     fn verify_held(&self, chain: &Chain, time: u64) -> Result<VerifiedChain> {
@@ -208,10 +197,7 @@ impl Access<'_> {
     }
 
     fn change_chains(self, removed: &[Digest], added: Option<&Chain>) -> Result<()> {
-        let uninstalls = removed.iter().map(|&chain_digest| Event::Uninstall(event::Uninstall { chain_digest }));
-        let install = added
-            .map(|chain| Event::Install(event::Install { chain_digest: chain.digest(), chain: json::to_value(chain) }));
-        let commit = self.submit(Vec::new(), uninstalls.chain(install).collect())?;
+        let commit = self.submit(Vec::new(), chain_events(removed, added))?;
         let Self { node, live, agent, .. } = self;
         drop(live);
         commit.wait()?;
@@ -224,6 +210,15 @@ impl Access<'_> {
 }
 
 impl Node {
+    /// Those that can never be used again.
+    pub(super) fn ended_chains(&self, live: &Live, chains: &[Chain], now: u64) -> Vec<Digest> {
+        let has_ended = |chain: &&Chain| {
+            let verified = self.verify_under_own_root(live, chain, now);
+            verified.is_err_and(|error| matches!(error.code, Code::Expired | Code::Revoked))
+        };
+        chains.iter().filter(has_ended).map(Chain::digest).collect()
+    }
+
     /// Whether its root and depth will do is for each callee to say.
     pub(super) fn verify_under_own_root(
         &self,
@@ -239,6 +234,23 @@ impl Node {
             cache: Some(&self.signatures),
         })
     }
+}
+
+/// For one more beside these.
+pub(super) fn check_room(installed: usize) -> Result<()> {
+    require!(
+        installed < MAX_INSTALLED_CHAINS,
+        LimitReached,
+        "the agent has its limit of {MAX_INSTALLED_CHAINS} chains; uninstall or revoke one"
+    );
+    Ok(())
+}
+
+pub(super) fn chain_events(removed: &[Digest], added: Option<&Chain>) -> Vec<Event> {
+    let uninstalls = removed.iter().map(|&chain_digest| Event::Uninstall(event::Uninstall { chain_digest }));
+    let install = added
+        .map(|chain| Event::Install(event::Install { chain_digest: chain.digest(), chain: json::to_value(chain) }));
+    uninstalls.chain(install).collect()
 }
 
 fn no_chain(needed: &Scope, fault: Option<Failure>) -> Failure {

@@ -7,6 +7,7 @@
 
 mod a2a;
 mod admin;
+mod administration;
 mod agent;
 mod appraisal;
 mod authority;
@@ -33,6 +34,7 @@ use std::{
 };
 
 pub use a2a::A2aContext;
+pub use administration::Authorized;
 pub use agent::Agent;
 pub use appraisal::AppraisedPeer;
 pub use authority::{Authority, Subject};
@@ -49,7 +51,7 @@ pub use outcome::Finished;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 pub use payload::Recipient;
 pub use revocation::Target;
-pub use status::Description;
+pub use status::{AdministrationStatus, Description, Status};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -57,6 +59,7 @@ use crate::{
     attestation::{Guest, Stature, derived_key::Derive},
     clock::Clock,
     config::{Config, Limits, Verb},
+    documents::{Documents, InForce},
     failure::{Reason, Result, require},
     keys::Keyring,
     store::{Batch, Commit, Document, Store},
@@ -74,6 +77,7 @@ pub struct Node {
     derive: Derive,
     signatures: SignatureCache,
     witness: witness::Witness,
+    administration: administration::Channel,
     /// By agent. Kept for agents that the config has dropped, like their holdings.
     desks: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<payments::Desk>>>>,
     /// Ticks after each reload, so that open streams check their grants again.
@@ -91,6 +95,10 @@ struct Live {
     revocations: revocation::Revocations,
     collateral: Arc<Collateral>,
     stature: Stature,
+    documents: Documents,
+    /// What those come to under the config, which has their settings in it.
+    in_force: InForce,
+    secrets: administration::Secrets,
 }
 
 /// What the ledger says that an agent has.

@@ -15,7 +15,7 @@ use ca2ad_profile::{
     revocation::{RevocationSet, Snapshot, Statement, check_not_ahead},
 };
 
-use super::{Client, Node};
+use super::{Client, Live, Node};
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
@@ -26,6 +26,8 @@ const MAX_PER_AGENT: usize = 250_000;
 /// More room, for the agent's own statements and its roots'. Anyone can sign statements that hit nothing.
 const RESERVED_PER_AGENT: usize = 50_000;
 const STATEMENTS_PER_ENTRY: usize = 1000;
+/// The holdings of entries that name no agent. No agent can have this name.
+const ADMINISTRATOR: &str = "";
 
 pub enum Target {
     LeafOf(Chain),
@@ -56,6 +58,42 @@ impl Revocations {
     /// The statements that must be written again.
     pub fn overdue(&self) -> impl Iterator<Item = &(String, Statement)> {
         self.unrecorded.values().take_while(|_| self.write_failed)
+    }
+}
+
+impl Live {
+    /// The time of the latest snapshot that the agent or the administrator brought.
+    pub(super) fn revocations_as_of(&self, agent: &str) -> Option<u64> {
+        self.holdings(agent).revocations_as_of.max(self.holdings(ADMINISTRATOR).revocations_as_of)
+    }
+
+    /// The entries for the revocations in the administrator's document. Nothing is enforced yet.
+    pub(super) fn weigh_revocations(&self, statements: &[Statement], as_of: Option<u64>) -> Result<Vec<Event>> {
+        let Revocations { enforced, unrecorded, .. } = &self.revocations;
+        let statements: BTreeMap<_, _> = statements.iter().map(|statement| (key(statement), statement)).collect();
+        let unwritten =
+            statements.iter().filter(|(key, statement)| !enforced.contains(statement) || unrecorded.contains_key(key));
+        let unwritten: Vec<_> = unwritten.map(|(_, statement)| json::to_value(statement)).collect();
+        require!(
+            self.holdings(ADMINISTRATOR).revocations + unwritten.len() <= MAX_PER_AGENT,
+            LimitReached,
+            "the administrator would pass the limit of {MAX_PER_AGENT} revocations"
+        );
+        Ok(entries(&unwritten, as_of))
+    }
+
+    /// Call it once those entries are on disk.
+    pub(super) fn take_revocations(&mut self, statements: &[Statement], as_of: Option<u64>) {
+        let mut added = 0;
+        for statement in statements {
+            added += usize::from(!self.revocations.enforced.contains(statement));
+            self.revocations.enforced.insert(statement.revoked_digest(), statement.revoker(), statement.issued_at());
+            self.revocations.unrecorded.remove(&key(statement));
+        }
+        self.revocations.write_failed &= !self.revocations.unrecorded.is_empty();
+        let holdings = self.holdings_mut(ADMINISTRATOR);
+        holdings.revocations += added;
+        holdings.revocations_as_of = holdings.revocations_as_of.max(as_of);
     }
 }
 
@@ -111,7 +149,6 @@ impl Node {
 
     /// A statement that cannot be written is enforced all the same, and written when there is room.
     fn enforce(&self, agent: &str, statements: &[Statement], as_of: Option<u64>) -> Result<usize> {
-        let key = |statement: &Statement| (statement.revoked_digest(), statement.revoker());
         let statements: BTreeMap<_, _> = statements.iter().map(|statement| (key(statement), statement)).collect();
         let mut live = self.live.write();
         let new: Vec<_> =
@@ -157,6 +194,10 @@ impl Node {
         tracing::info!(agent, added = new.len(), "recorded revocations");
         Ok(new.len())
     }
+}
+
+fn key(statement: &Statement) -> (Digest, PublicKey) {
+    (statement.revoked_digest(), statement.revoker())
 }
 
 /// A snapshot's time goes with its last statements.

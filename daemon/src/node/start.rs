@@ -17,7 +17,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Agent, Holdings, Live, Node, agent::signed_keys, payments::Desk, revocation::Revocations, witness::Witness,
+    Agent, Holdings, Live, Node, administration::Channel, agent::signed_keys, payments::Desk, revocation::Revocations,
+    witness::Witness,
 };
 use crate::{
     attestation::{
@@ -53,6 +54,8 @@ impl Node {
         let standing = found.standing;
         let (clock, collateral) = (Clock::new(standing.mark_ms), restore_collateral(standing.collateral)?);
 
+        let (config, in_force) = standing.documents.in_force(&config, log_id);
+
         // Keys reach the disk before any entry names them or is authenticated by them.
         let mut keyring = keyring.without_retired(&standing.retired)?;
         keyring.set_guest_closed(Stature::new(first_report, &collateral, measured, clock.now()).is_closed);
@@ -75,6 +78,7 @@ impl Node {
             state_key,
             config_digest: config.digest,
             agents: signed_keys(&agents, log_id, public_log_key),
+            administrator: config.administrator.as_ref().map(|administrator| administrator.key),
             inherited: found.checkpoint.map(|checkpoint| Inherited { checkpoint, authenticated: found.authenticated }),
             set_aside_bytes: found.set_aside_bytes,
             evidence: None,
@@ -111,6 +115,9 @@ impl Node {
             revocations: Revocations::restore(standing.revoked),
             collateral: Arc::new(collateral),
             stature,
+            documents: standing.documents,
+            in_force,
+            secrets: BTreeMap::new(),
         };
         live.drop_chains_of_past_keys();
         let node = Self {
@@ -121,6 +128,7 @@ impl Node {
             run: Run { log_id, log_key: public_log_key, boot_entry: booted.hash },
             guest,
             derive,
+            administration: Channel::generate(),
             witness: Witness::new(standing.watch),
             desks: Mutex::new(standing.books.into_iter().map(|(name, book)| (name, Desk::restore(book))).collect()),
             signatures: SignatureCache::default(),

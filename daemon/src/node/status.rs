@@ -6,6 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use ca2ad_admin::document::Target;
 use ca2ad_evidence::Item;
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
@@ -14,8 +15,14 @@ use ca2ad_ledger::{
 use ca2ad_profile::{Code, chain::Chain, crypto::Digest, extension::identity::Run, offer::Assurance};
 use serde_json::{Value, json};
 
-use super::{Access, Agent, Live, Node};
-use crate::{attestation::OwnEvidence, config::Verb, failure::Result, tsm::Counts};
+use super::{Access, Agent, Authorized, Live, Node};
+use crate::{
+    attestation::OwnEvidence,
+    config::{Administrator, Rights, Verb},
+    documents::Signed,
+    failure::Result,
+    tsm::Counts,
+};
 
 pub struct Description {
     pub agent: Arc<Agent>,
@@ -39,6 +46,15 @@ pub struct Status {
     pub warnings: Vec<String>,
     pub guest: Option<GuestStatus>,
     pub collateral: Vec<Item>,
+    pub administration: Option<AdministrationStatus>,
+}
+
+pub struct AdministrationStatus {
+    pub administrator: Administrator,
+    pub serials: Vec<(Target, u64)>,
+    pub settings: Vec<Signed>,
+    /// Each one's agent and name.
+    pub secrets: Vec<(String, String)>,
 }
 
 pub struct GuestStatus {
@@ -58,12 +74,19 @@ impl Node {
     pub fn status(&self, uid: u32) -> Result<Status> {
         let live = self.live.read();
         let rights = live.config.grants.of(uid)?;
-        let is_admin = rights.has_for_node(Verb::Admin);
+        Ok(self.status_for(&live, rights, rights.has_for_node(Verb::Admin)))
+    }
+
+    pub fn status_for_administrator(&self, _: Authorized) -> Status {
+        self.status_for(&self.live.read(), &Rights::default(), true)
+    }
+
+    fn status_for(&self, live: &Live, rights: &Rights, is_admin: bool) -> Status {
         let shown = live.agents.values().filter(|agent| is_admin || rights.verbs(&agent.name).is_some());
         let agents: Vec<_> = shown
-            .map(|agent| self.describe(&live, agent, rights.verbs(&agent.name).cloned().unwrap_or_default()))
+            .map(|agent| self.describe(live, agent, rights.verbs(&agent.name).cloned().unwrap_or_default()))
             .collect();
-        Ok(Status {
+        Status {
             assurance: live.stature.assurance,
             state_key: live.state_key,
             config_digest: live.config.digest,
@@ -71,7 +94,7 @@ impl Node {
             checkpoint: self.store.latest().filter(|_| is_admin || rights.has_for_node(Verb::ReadLedger)),
             now: self.clock.now(),
             started_at: self.clock.started_at(),
-            warnings: self.warnings_about(&live, &agents),
+            warnings: self.warnings_about(live, &agents),
             agents,
             guest: self.guest.as_ref().zip(live.stature.evidence.clone()).map(|(guest, evidence)| GuestStatus {
                 evidence,
@@ -80,7 +103,8 @@ impl Node {
                 trouble: guest.reports.trouble(),
             }),
             collateral: live.collateral.items(),
-        })
+            administration: live.administration_status().filter(|_| is_admin),
+        }
     }
 
     /// Each keeps its wording for as long as it holds, so that a log can give it once.
@@ -142,6 +166,7 @@ impl Node {
                     .to_owned(),
             );
         }
+        warnings.extend(live.in_force.warnings());
         let now = self.clock.now();
         let soon = now + live.config.limits.expiry_warning.whole_seconds();
         warnings.extend(self.attestation_warnings(live, now, soon));
@@ -166,13 +191,25 @@ impl Node {
                 };
                 Some(format!("agent {name}: the chain {} {trouble}", chain.digest()))
             }));
-            let as_of = live.holdings(name).revocations_as_of;
+            let as_of = live.revocations_as_of(name);
             let is_stale = |limit: u64| as_of.is_none_or(|as_of| now.saturating_sub(as_of) > limit);
             if agent.config.max_revocation_staleness.is_some_and(|limit| is_stale(limit.whole_seconds())) {
                 warnings.push(format!("agent {name} refuses every call until it imports a fresh revocation snapshot"));
             }
         }
         warnings
+    }
+}
+
+impl Live {
+    fn administration_status(&self) -> Option<AdministrationStatus> {
+        let secrets = self.secrets.iter().flat_map(|(agent, held)| held.keys().map(move |name| (agent, name)));
+        Some(AdministrationStatus {
+            administrator: self.config.administrator.clone()?,
+            serials: self.in_force.last.iter().map(|(target, last)| (target.clone(), last.serial)).collect(),
+            settings: self.in_force.settings.values().cloned().collect(),
+            secrets: secrets.map(|(agent, name)| (agent.clone(), name.clone())).collect(),
+        })
     }
 }
 

@@ -104,6 +104,12 @@ impl AgentService for Api {
         Ok(Response::new(v1::VerifyCardResponse { card: Some(a2a::card(&card)) }))
     }
 
+    async fn get_secret(&self, request: Request<v1::GetSecretRequest>) -> Reply<v1::GetSecretResponse> {
+        let (client, request) = split(request)?;
+        let value = self.node.access(&client, Verb::Secret)?.secret(&request.name)?.to_vec();
+        Ok(Response::new(v1::GetSecretResponse { value }))
+    }
+
     async fn find_peer(&self, request: Request<v1::FindPeerRequest>) -> Reply<v1::FindPeerResponse> {
         let (client, request) = split(request)?;
         let access = self.node.access_with_any_verb(&client)?;

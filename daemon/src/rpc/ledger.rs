@@ -227,7 +227,7 @@ fn entry(stored: Stored) -> v1::Entry {
     }
 }
 
-fn held(held: Held) -> v1::Entry {
+pub(super) fn held(held: Held) -> v1::Entry {
     match held {
         Held::Whole(stored) => entry(*stored),
         Held::Archived { index, hash } => v1::Entry { index, hash: hash.to_string(), ..Default::default() },

@@ -1,6 +1,7 @@
 //! The `ca2ad.v1` services. Generated types stop here: each handler converts, asks the node, and converts back.
 
 mod a2a;
+mod administration;
 mod agent;
 mod callee;
 mod caller;
@@ -45,6 +46,7 @@ pub fn add_services(node: &Arc<Node>, routes: &mut RoutesBuilder) -> Vec<&'stati
         };
     }
     add!(
+        administration_service_server::AdministrationServiceServer,
         agent_service_server::AgentServiceServer,
         callee_service_server::CalleeServiceServer,
         caller_service_server::CallerServiceServer,
@@ -91,6 +93,7 @@ for_agent! {
     SealChunkRequest StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest FinishCallRequest OpenChunkRequest
     SealRequest OpenRequest AppendTraceRequest GetEntryRequest ListEntriesRequest FollowEntriesRequest
     ProveInclusionRequest ProveConsistencyRequest NegotiateRequest GetCardRequest VerifyCardRequest FindPeerRequest
+    GetSecretRequest
 }
 
 fn split<T: ForAgent>(request: Request<T>) -> Result<(Client, T)> {

@@ -1,37 +1,19 @@
+use ca2ad_admin::setting::Slot;
 use ca2ad_api::v1::{self, node_service_server::NodeService};
 use ca2ad_evidence::Item;
-use ca2ad_ledger::event::StateKeyKind;
+use ca2ad_ledger::event::{Rotation, StateKeyKind};
 use tonic::{Request, Response};
 
 use super::{Api, Reply, convert, uid_of};
+use crate::{
+    documents::Signed,
+    node::{AdministrationStatus, Status},
+};
 
 #[tonic::async_trait]
 impl NodeService for Api {
     async fn status(&self, request: Request<v1::StatusRequest>) -> Reply<v1::StatusResponse> {
-        let status = self.node.status(uid_of(&request)?)?;
-        Ok(Response::new(v1::StatusResponse {
-            version: crate::VERSION.to_owned(),
-            assurance: convert::assurance(Some(status.assurance)),
-            state_key: name(status.state_key),
-            config_digest: status.config_digest.to_string(),
-            log_id: status.run.log_id.uri(),
-            log_key: status.run.log_key.to_string(),
-            checkpoint: status.checkpoint.as_deref().map(convert::checkpoint),
-            now: status.now,
-            started_at: status.started_at,
-            agents: status.agents.into_iter().map(convert::description).collect(),
-            warnings: status.warnings,
-            guest: status.guest.map(|guest| v1::Guest {
-                platform: guest.evidence.view().platform.to_string(),
-                measurement: guest.evidence.measurement(),
-                measured: guest.measured,
-                reports_made: guest.reports.made,
-                reports_refused: guest.reports.refused,
-                reports_failed: guest.reports.failed,
-                trouble: guest.trouble.unwrap_or_default(),
-            }),
-            collateral: items(status.collateral),
-        }))
+        Ok(Response::new(status(self.node.status(uid_of(&request)?)?)))
     }
 
     async fn reload(&self, request: Request<v1::ReloadRequest>) -> Reply<v1::ReloadResponse> {
@@ -54,12 +36,7 @@ impl NodeService for Api {
     async fn rotate_identity(&self, request: Request<v1::RotateIdentityRequest>) -> Reply<v1::RotateIdentityResponse> {
         let uid = uid_of(&request)?;
         let agent = convert::unless_empty(request.into_inner().agent).ok_or_else(|| convert::missing("agent"));
-        let (rotation, entry_index) = self.blocking(move |node| node.admin(uid)?.rotate(&agent?)).await?;
-        Ok(Response::new(v1::RotateIdentityResponse {
-            previous_identity_key: rotation.previous_identity.to_string(),
-            identity_key: rotation.keys.identity.to_string(),
-            entry_index,
-        }))
+        Ok(Response::new(rotated(self.blocking(move |node| node.admin(uid)?.rotate(&agent?)).await?)))
     }
 
     async fn reset_clock(&self, request: Request<v1::ResetClockRequest>) -> Reply<v1::ResetClockResponse> {
@@ -101,6 +78,57 @@ impl NodeService for Api {
         let (uid, document) = (uid_of(&request)?, request.into_inner().collateral);
         let (changed, held) = self.blocking(move |node| node.add_collateral(uid, &document)).await?;
         Ok(Response::new(v1::AddCollateralResponse { changed, collateral: items(held) }))
+    }
+}
+
+pub(super) fn status(status: Status) -> v1::StatusResponse {
+    v1::StatusResponse {
+        version: crate::VERSION.to_owned(),
+        assurance: convert::assurance(Some(status.assurance)),
+        state_key: name(status.state_key),
+        config_digest: status.config_digest.to_string(),
+        log_id: status.run.log_id.uri(),
+        log_key: status.run.log_key.to_string(),
+        checkpoint: status.checkpoint.as_deref().map(convert::checkpoint),
+        now: status.now,
+        started_at: status.started_at,
+        agents: status.agents.into_iter().map(convert::description).collect(),
+        warnings: status.warnings,
+        guest: status.guest.map(|guest| v1::Guest {
+            platform: guest.evidence.view().platform.to_string(),
+            measurement: guest.evidence.measurement(),
+            measured: guest.measured,
+            reports_made: guest.reports.made,
+            reports_refused: guest.reports.refused,
+            reports_failed: guest.reports.failed,
+            trouble: guest.trouble.unwrap_or_default(),
+        }),
+        collateral: items(status.collateral),
+        administration: status.administration.map(administration),
+    }
+}
+
+pub(super) fn rotated((rotation, entry_index): (Rotation, u64)) -> v1::RotateIdentityResponse {
+    v1::RotateIdentityResponse {
+        previous_identity_key: rotation.previous_identity.to_string(),
+        identity_key: rotation.keys.identity.to_string(),
+        entry_index,
+    }
+}
+
+fn administration(status: AdministrationStatus) -> v1::Administration {
+    let setting = |Signed { setting, target, serial, .. }| {
+        let Slot { agent, peer, key } = setting.slot();
+        let (peer, value, target) = (peer.unwrap_or_default(), setting.summary(), target.to_string());
+        v1::SettingInForce { agent, peer, key, value, target, serial }
+    };
+    v1::Administration {
+        key: status.administrator.key.to_string(),
+        groups: status.administrator.groups,
+        min_serial: status.administrator.min_serial,
+        serials: status.serials.into_iter().map(|(target, serial)| (target.to_string(), serial)).collect(),
+        settings: status.settings.into_iter().map(setting).collect(),
+        secrets: status.secrets.into_iter().map(|(agent, name)| v1::SecretName { agent, name }).collect(),
     }
 }
 

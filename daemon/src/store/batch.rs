@@ -31,14 +31,25 @@ pub struct Leaf {
 
 impl Encoded {
     pub fn new(Batch { time_ms, agent, documents, events }: Batch) -> Result<Self, StoreError> {
+        let events = events.into_iter().map(|event| (agent.clone(), event)).collect();
+        Self::of_events(time_ms, agent, documents, events)
+    }
+
+    /// `agent` is that of the documents. Each event comes with its own.
+    pub fn of_events(
+        time_ms: u64,
+        agent: Option<String>,
+        documents: Vec<Document>,
+        events: Vec<(Option<String>, Event)>,
+    ) -> Result<Self, StoreError> {
         if events.is_empty() || time_ms > json::MAX_INT {
             return Err(StoreError::Invalid("a batch needs an event, and a time of at most 2^53-1".to_owned()));
         }
         let overhead = DOCUMENT_OVERHEAD + json::to_bytes(&agent).len();
         let mut bytes = documents.iter().map(|document| document.bytes() + overhead).sum();
         let mut leaves = Vec::with_capacity(events.len());
-        for event in events {
-            let leaf = Leaf::new(Entry::new(time_ms, agent.clone(), event))?;
+        for (agent, event) in events {
+            let leaf = Leaf::new(Entry::new(time_ms, agent, event))?;
             bytes += FRAME_HEADER_BYTES + leaf.bytes.len();
             if bytes > MAX_BYTES {
                 return Err(StoreError::TooLarge(format!(

@@ -197,7 +197,15 @@ impl Store {
 
     /// Never waits for the disk. Batches reach the log in the order of these calls.
     pub fn submit(&self, batch: Batch) -> Result<Commit, StoreError> {
-        let batch = Encoded::new(batch)?;
+        self.enqueue(Encoded::new(batch)?)
+    }
+
+    /// One batch whose events are of several agents, or of the node.
+    pub fn submit_together(&self, time_ms: u64, events: Vec<(Option<String>, Event)>) -> Result<Commit, StoreError> {
+        self.enqueue(Encoded::of_events(time_ms, None, Vec::new(), events)?)
+    }
+
+    fn enqueue(&self, batch: Encoded) -> Result<Commit, StoreError> {
         let jobs = self.jobs.lock();
         let jobs = jobs.as_ref().ok_or(StoreError::Closed)?;
         let with_batch = |queued| Some(queued + batch.bytes).filter(|&queued| queued <= QUEUE_BYTES);

@@ -19,7 +19,9 @@ use super::{
 use crate::standing::Standing;
 
 /// Starts the file, and so is the MAC's domain too. A change to `Standing` or to what it folds needs a new version.
-const MAGIC: &[u8] = b"ca2ad/snapshot/v1\0";
+const MAGIC: &[u8] = b"ca2ad/snapshot/v2\0";
+/// Whoever wrote this version knew no administrator's documents, so it rightly holds none.
+const MAGIC_V1: &[u8] = b"ca2ad/snapshot/v1\0";
 /// Enough for 400 million entries.
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -45,7 +47,7 @@ struct Description<'a> {
 }
 
 impl Snapshot {
-    /// `None` unless there is one of this log and this version, under one of the keys.
+    /// `None` unless there is one of this log and a known version, under one of the keys.
     pub fn read(log: &Log, keys: &[MacKey]) -> Option<Self> {
         let path = log.folder.snapshot();
         let file = File::open(&path).ok().filter(|_| !keys.is_empty())?;
@@ -83,7 +85,8 @@ impl Snapshot {
     fn decode(bytes: &[u8], log_id: LogId, keys: &[MacKey]) -> Option<Self> {
         let (covered, mac) = bytes.split_last_chunk()?;
         keys.iter().find(|key| key.secret().verifies(covered, &Mac(*mac)))?;
-        let (length, rest) = covered.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (length, rest) =
+            covered.strip_prefix(MAGIC).or_else(|| covered.strip_prefix(MAGIC_V1))?.split_first_chunk()?;
         let (description, rest) = rest.split_at_checked(u64::from_be_bytes(*length) as usize)?;
         let description = serde_json::from_slice::<Description>(description).ok().filter(|d| d.log_id == log_id)?;
         let active = description.active.into_owned();

@@ -63,6 +63,8 @@ events! {
     Payment(Box<Payment>) "payment",
     Archive(Archive) "archive",
     Alarm(Alarm) "alarm",
+    Administration(Administration) "administration",
+    Secret(Secret) "secret",
 }
 
 impl Event {
@@ -85,6 +87,9 @@ pub struct Boot {
     pub state_key: StateKeyKind,
     pub config_digest: Digest,
     pub agents: BTreeMap<String, AgentKeys>,
+    /// The key that the config pins, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub administrator: Option<PublicKey>,
     /// Absent from a log's first entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherited: Option<Inherited>,
@@ -177,6 +182,21 @@ pub enum Custody {
 pub struct Config {
     pub config_digest: Digest,
     pub agents: BTreeMap<String, AgentKeys>,
+    /// As in a boot entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub administrator: Option<PublicKey>,
+}
+
+/// The node applied a signed document. The entries for its parts come before it, in the same commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Administration {
+    pub document: Value,
+}
+
+/// The administrator delivered a secret for the agent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub name: String,
 }
 
 /// The stored keys went under another state key.

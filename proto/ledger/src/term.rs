@@ -59,6 +59,7 @@ impl Event {
             }
             Self::Boot(_) | Self::Config(_) | Self::Rekey(_) | Self::Rotation(_) | Self::Clock(_) => {}
             Self::Uninstall(_) | Self::Appraisal(_) | Self::Collateral(_) | Self::Archive(_) => {}
+            Self::Administration(_) | Self::Secret(_) => {}
         }
         terms.0.sort_unstable();
         terms.0.dedup();

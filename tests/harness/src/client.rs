@@ -118,6 +118,11 @@ macro_rules! rpcs {
 }
 
 rpcs! {
+    administration_service_client::AdministrationServiceClient {
+        apply_document(ApplyDocumentRequest) -> ApplyDocumentResponse;
+        open_administration(OpenAdministrationRequest) -> OpenAdministrationResponse;
+        administer(AdministerRequest) -> AdministerResponse;
+    }
     agent_service_client::AgentServiceClient {
         describe(DescribeRequest, agent) -> DescribeResponse;
         verify_chain(VerifyChainRequest, agent) -> VerifyChainResponse;
@@ -129,6 +134,7 @@ rpcs! {
         release(ReleaseRequest, agent) -> ReleaseResponse;
         get_card(GetCardRequest, agent) -> GetCardResponse;
         verify_card(VerifyCardRequest, agent) -> VerifyCardResponse;
+        get_secret(GetSecretRequest, agent) -> GetSecretResponse;
         find_peer(FindPeerRequest, agent) -> FindPeerResponse;
     }
     callee_service_client::CalleeServiceClient {

@@ -3,6 +3,7 @@
 //! A [`Node`] is one daemon in a temporary folder and a [`Client`] makes its RPCs. A [`Pair`] is two
 //! nodes that are ready to call, and [`call`] carries a whole call between any two agents.
 
+mod administrator;
 mod auditor;
 mod binaries;
 mod calls;
@@ -17,6 +18,7 @@ mod simulator;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+pub use administrator::{Administrator, Relay};
 pub use auditor::{Audited, Auditor};
 pub use binaries::{ca2a_gateway, ca2actl, ca2ad, ca2ad_sim};
 pub use calls::{Exchange, Pair, call, facts, task};

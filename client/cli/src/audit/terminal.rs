@@ -85,12 +85,16 @@ fn claims(report: &Report) -> Vec<String> {
 
 fn proved(report: &Report) -> [String; 2] {
     let proved = report.proved;
-    let signed = [
+    let mut signed = vec![
         count(proved.holder_proofs, "holder proof"),
         count(proved.trace_records, "TRACE record"),
         count(proved.delegations, "delegation"),
         count(proved.revocations, "revocation"),
     ];
+    signed.extend(
+        (proved.administration_documents > 0)
+            .then(|| count(proved.administration_documents, "administrator's document")),
+    );
     let (entries, checkpoints) = (count(proved.entries, "entry"), count(proved.checkpoints, "signed checkpoint"));
     [
         format!("{entries} under {checkpoints}; {} found in their callees' ledgers", count(proved.receipts, "receipt")),

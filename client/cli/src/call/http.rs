@@ -114,7 +114,7 @@ fn explain(error: &ureq::Error) -> String {
     match error.to_string() {
         cause if cause.contains("UnknownIssuer") => format!("{cause}; --ca-file names a private CA"),
         cause if cause.contains("CertificateRequired") => {
-            format!("{cause}; --cert and --key name a client certificate")
+            format!("{cause}; --cert names a client certificate")
         }
         cause => cause,
     }

@@ -1,6 +1,6 @@
 //! `call`: one whole cA2A call from the shell, with each step explained.
 
-mod http;
+pub mod http;
 mod interface;
 mod mandates;
 mod report;

@@ -85,20 +85,7 @@ impl Export {
         let to = Destination::new(self.out.as_deref(), PUBLIC)?;
         let to_file = to.is_file();
         let selection = self.select(&ledgers).await?;
-        let Written { shown, archived } = write(&ledgers.own, selection.as_ref(), to, self.out.as_deref()).await?;
-        if archived > 0 {
-            let archived = show::count(archived, "archived entry");
-            output::warn(format_args!("{archived} could not be read, so the bundle is partial; add --archive DIR"));
-        }
-        let (log_id, size) = (ledgers.own.log_id(), ledgers.own.size());
-        let extent = if shown == size { "all".to_owned() } else { format!("{shown} of") };
-        let text = format!("Exported {extent} {} of the log {log_id}.", show::count(size, "entry"));
-        if to_file {
-            return out
-                .print(text, &json!({"log_id": log_id, "size": size, "shown": shown, "complete": shown == size}));
-        }
-        output::note(text);
-        Ok(())
+        write(&ledgers.own, selection.as_ref(), to, self.out.as_deref()).await?.report(&ledgers.own, to_file, out)
     }
 
     /// `None` for the whole ledger.
@@ -133,6 +120,25 @@ impl Export {
         }
         output::warn(format_args!("the task had not ended after {MAX_PASSES} passes, so hops may be left out"));
         Ok(Some(selection))
+    }
+}
+
+impl Written {
+    pub fn report(self, source: &Source<'_>, to_file: bool, out: Output) -> Result<()> {
+        let Self { shown, archived } = self;
+        if archived > 0 {
+            let archived = show::count(archived, "archived entry");
+            output::warn(format_args!("{archived} could not be read, so the bundle is partial; add --archive DIR"));
+        }
+        let (log_id, size) = (source.log_id(), source.size());
+        let extent = if shown == size { "all".to_owned() } else { format!("{shown} of") };
+        let text = format!("Exported {extent} {} of the log {log_id}.", show::count(size, "entry"));
+        if to_file {
+            return out
+                .print(text, &json!({"log_id": log_id, "size": size, "shown": shown, "complete": shown == size}));
+        }
+        output::note(text);
+        Ok(())
     }
 }
 

@@ -1,11 +1,11 @@
-//! A ledger's leaves in order, from the running daemon or from a folder, with archived entries filled in.
+//! A ledger's leaves in order, from the running daemon, a guest or a folder, with archived entries filled in.
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use ca2ad_api::v1::{ExportRequest, export_response::Item};
+use ca2ad_api::v1::{Checkpoint, Entry, ExportRequest, ReadEntriesRequest, export_response::Item};
 use ca2ad_ledger::{commits, segment};
 use ca2ad_profile::{crypto::Digest, extension::identity::LogId};
 use clap::Args;
@@ -42,8 +42,11 @@ pub struct Source<'a> {
 
 pub(super) enum Origin<'a> {
     Daemon { daemon: &'a Daemon, log_id: LogId, size: u64, note: String },
+    Guest { read: &'a ReadPage<'a>, log_id: LogId, size: u64, note: String },
     Disk(Disk),
 }
+
+type ReadPage<'a> = dyn Fn(ReadEntriesRequest) -> Result<Vec<Entry>> + 'a;
 
 impl SourceArgs {
     pub async fn open<'a>(&self, daemon: &'a Daemon) -> Result<Source<'a>> {
@@ -67,23 +70,28 @@ impl<'a> Source<'a> {
         Ok(Self { origin, archives: Vec::new() })
     }
 
+    pub fn of_guest(log_id: LogId, Checkpoint { size, note, .. }: Checkpoint, read: &'a ReadPage<'a>) -> Self {
+        Self { origin: Origin::Guest { read, log_id, size, note }, archives: Vec::new() }
+    }
+
     pub fn of_folder(dir: &Path) -> Result<Self> {
         Ok(Self { origin: Origin::Disk(Disk::open(dir)?), archives: Vec::new() })
     }
 
     pub fn log_id(&self) -> LogId {
-        let (Origin::Daemon { log_id, .. } | Origin::Disk(Disk { log_id, .. })) = &self.origin;
+        let (Origin::Daemon { log_id, .. } | Origin::Guest { log_id, .. } | Origin::Disk(Disk { log_id, .. })) =
+            &self.origin;
         *log_id
     }
 
     pub fn size(&self) -> u64 {
-        let (Origin::Daemon { size, .. } | Origin::Disk(Disk { size, .. })) = &self.origin;
+        let (Origin::Daemon { size, .. } | Origin::Guest { size, .. } | Origin::Disk(Disk { size, .. })) = &self.origin;
         *size
     }
 
     /// The signed note for exactly [`Self::size`], under the key of the last boot entry.
     pub fn checkpoint(&self) -> &str {
-        let (Origin::Daemon { note, .. } | Origin::Disk(Disk { note, .. })) = &self.origin;
+        let (Origin::Daemon { note, .. } | Origin::Guest { note, .. } | Origin::Disk(Disk { note, .. })) = &self.origin;
         note
     }
 
@@ -92,6 +100,15 @@ impl<'a> Source<'a> {
         let mut archived = Archived::new(&self.archives)?;
         let daemon = match &self.origin {
             Origin::Daemon { daemon, .. } => daemon,
+            Origin::Guest { read, size, .. } => {
+                let mut page = Vec::new().into_iter();
+                return (0..*size).try_for_each(|index| {
+                    if page.len() == 0 {
+                        page = read(ReadEntriesRequest { start_index: index, end_index: *size })?.into_iter();
+                    }
+                    each(index, archived.sent(index, page.next().as_ref())?)
+                });
+            }
             Origin::Disk(disk) => {
                 return disk.walk(|found| {
                     (found.before.size()..).zip(&found.commit.leaves).try_for_each(|(index, leaf)| match &leaf.entry {
@@ -104,13 +121,9 @@ impl<'a> Source<'a> {
         let request = ExportRequest { start_index: 0, allow_archived: true };
         let mut stream = daemon.ledger().await?.export(request).await.map_err(daemon.failure())?.into_inner();
         for index in 0..self.size() {
-            match stream.message().await.map_err(daemon.failure())?.and_then(|response| response.item) {
-                Some(Item::Entry(entry)) if entry.index == index && entry.json.is_empty() => {
-                    each(index, archived.leaf(index, entry.hash.parse().map_err(unexpected)?)?)?;
-                }
-                Some(Item::Entry(entry)) if entry.index == index => each(index, Leaf::Entry(&entry.json))?,
-                _ => return Err(unexpected(format_args!("the export lacks entry {index}"))),
-            }
+            let item = stream.message().await.map_err(daemon.failure())?.and_then(|response| response.item);
+            let entry = if let Some(Item::Entry(entry)) = &item { Some(entry) } else { None };
+            each(index, archived.sent(index, entry)?)?;
         }
         Ok(())
     }
@@ -134,6 +147,15 @@ impl<'a> Archived<'a> {
             segments.extend(whole.map(|first| (first, log.as_path())));
         }
         Ok(Self { segments, open: None, leaves: Vec::new(), next: 0 })
+    }
+
+    /// The leaf for what a daemon sent as this entry.
+    fn sent<'b>(&'b mut self, index: u64, entry: Option<&'b Entry>) -> Result<Leaf<'b>> {
+        match entry.filter(|entry| entry.index == index) {
+            Some(entry) if entry.json.is_empty() => self.leaf(index, entry.hash.parse().map_err(unexpected)?),
+            Some(entry) => Ok(Leaf::Entry(&entry.json)),
+            None => Err(unexpected(format_args!("the export lacks entry {index}"))),
+        }
     }
 
     pub fn leaf(&mut self, index: u64, hash: Digest) -> Result<Leaf<'_>> {

@@ -1,5 +1,6 @@
 //! An entry in a line.
 
+use ca2ad_admin::document::Document;
 use ca2ad_ledger::{
     entry::Entry,
     event::{CallResult, ClockChange, Decision, DocumentType, Event},
@@ -70,10 +71,22 @@ fn describe(event: &Event) -> String {
         }
         Event::Admission(decision) => request(decision),
         Event::Refusal(decision) => format!("{}, {}", request(decision), decision.code.as_deref().unwrap_or_default()),
+        Event::Administration(applied) => document(&applied.document),
+        Event::Secret(secret) => format!("{} was delivered", cut(&secret.name)),
         Event::Alarm(alarm) => alarm.to_string(),
         Event::Archive(archive) => format!("{} from {} on", count(archive.entries, "entry"), archive.first),
         Event::Payment(payment) => crate::payments::summary(payment),
         Event::Trace(appended) => format!("call {}: record {}", short(appended.call_id), short(appended.trace.hash)),
+    }
+}
+
+fn document(signed: &Value) -> String {
+    match text(&signed["signer"]).parse().ok().and_then(|signer| Document::verify(signed, signer).ok()) {
+        Some(document) => {
+            let body = document.body();
+            format!("serial {} for {}: {}", body.serial, body.target, list(crate::administration::describe(body)))
+        }
+        None => "(this ca2actl cannot verify it; try --json)".to_owned(),
     }
 }
 

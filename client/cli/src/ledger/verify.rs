@@ -61,7 +61,7 @@ impl Verify {
         let source = self.source.open(daemon).await?;
         let (verified, torn) = match &source.origin {
             Origin::Disk(disk) => (Verified::disk(disk, &source.archives)?, Some(disk.torn)),
-            Origin::Daemon { .. } => (Verified::stream(&source).await?, None),
+            Origin::Daemon { .. } | Origin::Guest { .. } => (Verified::stream(&source).await?, None),
         };
         let (mut block, mut json) = verified.describe("The ledger verifies");
         match torn {

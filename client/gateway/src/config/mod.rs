@@ -8,6 +8,7 @@ use std::{
     fs::File,
     io::Read,
     net::SocketAddr,
+    num::NonZeroU32,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -29,8 +30,9 @@ const MAX_FILE_BYTES: usize = 4 << 20;
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub listen: SocketAddr,
-    pub backend: Address,
-    pub plain: Plain,
+    /// This, `plain` and `routes` come together. Without them, the gateway serves only the administrator.
+    pub backend: Option<Address>,
+    pub plain: Option<Plain>,
     #[serde(default)]
     pub socket: PathBuf,
     /// Empty leaves the choice to the daemon.
@@ -41,10 +43,19 @@ pub struct Config {
     /// The audiences of the carts that are signed on their way out. If empty, none is.
     #[serde(default)]
     pub sign_carts_for: Vec<String>,
+    #[serde(default)]
     pub routes: Vec<Arc<Route>>,
+    pub administration: Option<Administration>,
     pub tls: Option<Tls>,
     #[serde(default)]
     pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Administration {
+    #[serde(default = "default_administration_rate")]
+    pub requests_per_second: NonZeroU32,
 }
 
 /// What becomes of a request with no cA2A in it.
@@ -96,7 +107,7 @@ impl Config {
         let text = read_text(path)?;
         let mut config: Self = toml::from_str(&text).map_err(|cause| locate(&text, &cause))?;
         config.resolve_paths(path.parent().unwrap_or(Path::new("")));
-        route::check(&config.routes)?;
+        config.check_agent()?;
         ensure!(!config.skill_key.is_empty(), "skill_key is empty");
         ensure!(
             config.sign_carts_for.len() <= CART_AUDIENCES
@@ -115,13 +126,25 @@ impl Config {
         Ok(config)
     }
 
+    fn check_agent(&self) -> Result<()> {
+        if self.administration.is_some() && self.backend.is_none() && self.plain.is_none() && self.routes.is_empty() {
+            return Ok(());
+        }
+        ensure!(self.backend.is_some(), "say where the agent listens: backend = \"http://127.0.0.1:PORT\"");
+        ensure!(
+            self.plain.is_some(),
+            "say what becomes of requests without cA2A: plain = \"refuse\", or plain = \"pass\" to let them reach the agent"
+        );
+        route::check(&self.routes)
+    }
+
     fn resolve_paths(&mut self, folder: &Path) {
         self.socket = match env::var_os("CA2AD_SOCKET").filter(|path| !path.is_empty()) {
             _ if !self.socket.as_os_str().is_empty() => folder.join(&self.socket),
             Some(named) => named.into(),
             None => ca2ad_api::DEFAULT_SOCKET.into(),
         };
-        if let Address::Unix(path) = &mut self.backend {
+        if let Some(Address::Unix(path)) = &mut self.backend {
             *path = folder.join(&*path);
         }
         if let Some(Tls { certificate, key, client_ca, .. }) = &mut self.tls {
@@ -182,10 +205,6 @@ fn read_text(path: &Path) -> Result<String> {
 /// Gives the line's number and not its text, which may be a key if the wrong file was named.
 fn locate(text: &str, cause: &toml::de::Error) -> anyhow::Error {
     let message = match cause.message() {
-        "missing field `plain`" => {
-            "say what becomes of requests without cA2A: plain = \"refuse\", or plain = \"pass\" to let them reach the agent"
-                .to_owned()
-        }
         message if message.contains(char::is_control) => quoted(message),
         message => message.to_owned(),
     };
@@ -193,6 +212,10 @@ fn locate(text: &str, cause: &toml::de::Error) -> anyhow::Error {
         Some(before) => anyhow!("line {}: {message}", before.matches('\n').count() + 1),
         None => anyhow!(message),
     }
+}
+
+fn default_administration_rate() -> NonZeroU32 {
+    const { NonZeroU32::new(20).unwrap() }
 }
 
 fn default_skill_key() -> String {

@@ -58,7 +58,8 @@ impl Route {
             ensure!(is_path, "{} is not a path such as \"/\" or \"/a2a\"", quoted(path));
         }
         let own = [routes::CARD_PATH, routes::CHANNEL_PATH, routes::TASK_PATH, routes::AUTHENTICATED_TASK_PATH];
-        ensure!(!own.iter().any(|path| self.serves_json_rpc_at(path)), "its jsonrpc is a path of the gateway's own");
+        let mut own = own.iter().chain(&ca2ad_admin::PATHS);
+        ensure!(!own.any(|path| self.serves_json_rpc_at(path)), "its jsonrpc is a path of the gateway's own");
         ensure!(
             self.tenant.as_deref().is_none_or(|tenant| is_segment(tenant) && !matches!(tenant, "v1" | "tasks")),
             "a tenant is letters, digits and \"-._~\", and is not \"v1\" or \"tasks\""

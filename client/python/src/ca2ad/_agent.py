@@ -126,6 +126,11 @@ class AsyncAgent(Payments):
         """Opens what `seal` made for this agent under the same context."""
         return bytes((await self._ask("Open", sealed=sealed, context=context)).plaintext)
 
+    async def secret(self, name: str, *, wait: float = 0) -> bytes:
+        """What the administrator delivered in this run of the daemon. It waits up to `wait` seconds for both."""
+        answer = await self._connection.ask_until_found("GetSecret", {"agent": self._name, "name": name}, wait)
+        return bytes(answer.value)
+
     # Serving a call.
 
     async def offer(self, nonce: str) -> bytes:

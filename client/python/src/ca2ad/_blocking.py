@@ -93,6 +93,7 @@ class Agent:
     import_revocations = blocking(AsyncAgent.import_revocations)
     seal = blocking(AsyncAgent.seal)
     open = blocking(AsyncAgent.open)
+    secret = blocking(AsyncAgent.secret)
     offer = blocking(AsyncAgent.offer)
     admit = blocking(AsyncAgent.admit)
     reply = blocking(AsyncAgent.reply)

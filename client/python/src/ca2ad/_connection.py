@@ -1,6 +1,7 @@
 """gRPC to the daemon. Its messages live in a private pool, and go no further than `_types.read`."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent import futures
 from importlib.resources import files
@@ -17,6 +18,7 @@ from google.rpc import error_details_pb2, status_pb2
 from . import errors
 
 PATIENCE_SECONDS = 30
+PAUSE_SECONDS = 0.2
 MAX_MESSAGE_BYTES = 8 << 20
 OPTIONS = [
     # grpcio would send the socket's path, which is no valid authority.
@@ -66,6 +68,20 @@ class Connection:
             if abandon:
                 answer.add_done_callback(lambda done: done.exception() or abandon(done.result()))
             raise
+
+    async def ask_until_found(self, name: str, fields: dict[str, Any], seconds: float) -> Any:
+        """Asks again for that long while the daemon, or what is asked for, is absent."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return await self.ask(name, fields)
+            except (errors.NotFound, errors.DaemonUnreachable, errors.ShuttingDown):
+                if self.closed or time.monotonic() >= deadline:
+                    raise
+            if self.blocking:
+                time.sleep(PAUSE_SECONDS)
+            else:
+                await asyncio.sleep(PAUSE_SECONDS)
 
     def start(self, name: str, fields: dict[str, Any], *, cleanup: bool = False) -> futures.Future[Any]:
         if self.closed:

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
+use ca2ad_admin::document::{Document, Last, Target};
 use ca2ad_evidence::Collateral;
 use ca2ad_ledger::{
     checkpoint::{self, Checkpoint},
@@ -44,6 +45,9 @@ pub struct History {
     collateral: Arc<Held>,
     revocations: Revocations,
     books: Books,
+    administrator: Option<PublicKey>,
+    /// For each administrator and target.
+    last_documents: BTreeMap<(PublicKey, Target), Last>,
     rotations: Vec<(u64, PublicKey, PublicKey)>,
     /// The sizes of the last inherited checkpoint that fitted the tree, and of the first that did not.
     fitted: (u64, Option<u64>),
@@ -83,6 +87,8 @@ impl History {
             revocations,
             rotations,
             books: Books::default(),
+            administrator: None,
+            last_documents: BTreeMap::new(),
             fitted,
         }
     }
@@ -102,7 +108,20 @@ impl History {
             _ if self.runs.is_empty() => {
                 return Err(Unreadable(Code::BundleDamaged, format!("entry {index}: no boot entry comes before it")));
             }
-            Event::Config(config) => self.list_all(&config.agents, audit),
+            Event::Config(config) => {
+                self.administrator = config.administrator;
+                self.list_all(&config.agents, audit);
+            }
+            Event::Administration(applied) => match self.check_document(&applied.document, entry.time_ms / 1000) {
+                Ok(()) => audit.proved.administration_documents += 1,
+                Err(cause) => {
+                    let message = format_args!("the administrator's document: {cause}");
+                    self.report(self.unless_pruned(Code::BadEntry), message, audit);
+                }
+            },
+            Event::Secret(_) if self.administrator.is_none() => {
+                self.report(self.unless_pruned(Code::BadEntry), "it has a secret from no administrator", audit);
+            }
             Event::Rekey(rekey) => self.list_all(&rekey.agents, audit),
             Event::Rotation(rotation) => {
                 self.rotations.push((index, rotation.previous_identity, rotation.keys.identity));
@@ -197,6 +216,7 @@ impl History {
             inherits_authenticated: boot.inherited.as_ref().map(|inherited| inherited.authenticated),
             agents: Default::default(),
         });
+        self.administrator = boot.administrator;
         self.list_all(&boot.agents, audit);
         Ok(())
     }
@@ -223,6 +243,22 @@ impl History {
             .map_err(|_| "the run before it did not sign the checkpoint that it says it found")?;
         audit.claims.push(Claim::of_checkpoint(&audit.keys, self.bundle, self.log_id, log_key, &checkpoint));
         audit.proved.checkpoints += 1;
+        Ok(())
+    }
+
+    /// As the daemon must have checked it, but for the config's groups and least serial, which no entry shows.
+    fn check_document(&mut self, signed: &serde_json::Value, time: u64) -> ca2ad_admin::Result<()> {
+        let none = || ca2ad_admin::Cause::NoAdministrator.because("the run pins no administrator");
+        let administrator = self.administrator.ok_or_else(none)?;
+        let document = Document::verify(signed, administrator)?;
+        let target = &document.body().target;
+        if matches!(target, Target::Node(_)) {
+            document.check_target(self.log_id, &[])?;
+        }
+        document.check_time(time)?;
+        let series = (administrator, target.clone());
+        document.check_rises(self.last_documents.get(&series).copied())?;
+        self.last_documents.insert(series, document.as_last());
         Ok(())
     }
 

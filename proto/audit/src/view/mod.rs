@@ -47,6 +47,8 @@ pub struct Proved {
     pub trace_records: u64,
     pub delegations: u64,
     pub revocations: u64,
+    /// Signed by the key that their run pins.
+    pub administration_documents: u64,
     /// Found again in their callees' bundles.
     pub receipts: u64,
 }

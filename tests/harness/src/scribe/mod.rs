@@ -86,6 +86,7 @@ impl Scribe {
         let checkpoint = (self.size() > 0).then(|| self.checkpoint().note().to_owned());
         self.log_key = SigningKey::generate().into();
         let mut boot = Boot {
+            administrator: None,
             version: "0.1.0".to_owned(),
             log_id: self.log_id,
             log_key: self.log_key.public(),

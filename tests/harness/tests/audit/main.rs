@@ -1,5 +1,6 @@
 //! `ca2actl export`, `audit` and `verify-proof`: on real daemons' ledgers, and on those of operators who lie.
 
+mod administration;
 mod alarms;
 mod bundles;
 mod dishonest;

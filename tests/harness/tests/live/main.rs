@@ -1,5 +1,6 @@
 //! Daemons on simulated guests. This needs FUSE, so `tests/attestation` runs it.
 
+mod administration;
 mod audit;
 mod boot;
 mod calls;

@@ -129,3 +129,32 @@ async fn the_wall_clock_neither_shortens_nor_stretches_a_challenge() {
     assert_mentions(&refused(&agent, &unsent).await.message, "expired");
     assert_mentions(&refused(&agent, &request).await.message, "replay");
 }
+
+#[tokio::test]
+async fn a_signed_document_resets_a_clock_by_which_every_other_looks_expired() {
+    let root = Root::generate();
+    let mut node = deceived_node(&root);
+    ca2ad_tests::Administrator::generate().pin(&mut node);
+    node.config["agents"]["one"]["max_revocation_staleness"] = json!("1h");
+    node.start().await;
+    let (relay, agent) = (ca2ad_tests::Relay::start(&node).await, node.client("one"));
+    let chain = root.issue(agent.key().await, &["search"]);
+    fs::write(node.path("chain.json"), chain.to_bytes()).unwrap();
+    fs::write(node.path("snapshot.json"), json!({"as_of": now(), "revocations": []}).to_string()).unwrap();
+    let parts = "--group fleet --chain chain.json --revocations snapshot.json";
+
+    set_clock(&node, 30 * DAY);
+    assert_eq!(code(relay.send(&format!("{parts} --reset-clock")).await), "DOCUMENT_EXPIRED");
+    set_clock(&node, 0);
+    assert_eq!(code(relay.send(parts).await), "DOCUMENT_EXPIRED");
+    relay.admin("status GUEST --unattested").await.unwrap();
+    assert_eq!(days_ahead(&node).await, 30);
+
+    relay.send(&format!("{parts} --reset-clock")).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!((days_ahead(&node).await, agent.description().await.chains.len()), (0, 1));
+        verify(&agent, &chain).await.unwrap();
+        node.kill().await;
+        node.start().await;
+    }
+}

@@ -1,0 +1,22 @@
+//! What the holder of the config's administrator key does from outside. The uid that relays it is not trusted.
+
+mod document;
+mod request;
+mod secret;
+
+use ca2ad_profile::crypto::PublicKey;
+pub use request::Authorized;
+pub(super) use request::Channel;
+pub(super) use secret::Secrets;
+
+use super::Node;
+use crate::{config::Verb, failure::Result};
+
+impl Node {
+    /// The key under which to verify what this uid relays.
+    fn administrator_for(&self, uid: u32) -> Result<PublicKey> {
+        let config = self.config();
+        config.grants.of(uid)?.require_for_node(Verb::Relay)?;
+        Ok(config.require_administrator()?.key)
+    }
+}
