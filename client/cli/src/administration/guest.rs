@@ -112,8 +112,9 @@ impl GuestArgs {
             return Err(Failure::new("WRONG_TARGET", format_args!("the node is {}, and not {wanted}", first.log_id)));
         }
         let mut guest = Guest { gateway, key, first, evidence: None };
-        if let Some((policy, collateral)) = policy {
-            guest.evidence = Some(guest.appraise(&policy, collateral)?);
+        match policy {
+            Some((policy, collateral)) => guest.evidence = Some(guest.appraise(&policy, collateral)?),
+            None => output::warn("nothing is appraised, so whoever is on the path can answer as the guest"),
         }
         Ok(guest)
     }

@@ -128,7 +128,9 @@ impl Written {
         let Self { shown, archived } = self;
         if archived > 0 {
             let archived = show::count(archived, "archived entry");
-            output::warn(format_args!("{archived} could not be read, so the bundle is partial; add --archive DIR"));
+            output::warn(format_args!(
+                "{archived} could not be read, so the bundle is partial; `ca2actl export --archive DIR` adds them"
+            ));
         }
         let (log_id, size) = (source.log_id(), source.size());
         let extent = if shown == size { "all".to_owned() } else { format!("{shown} of") };

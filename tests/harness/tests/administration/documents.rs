@@ -7,6 +7,7 @@ use ca2ad_profile::{
     revocation::{Snapshot, Statement},
 };
 use ca2ad_tests::{Firmware, terms};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::*;
 
@@ -294,4 +295,42 @@ async fn signing_refuses_bad_flags_and_takes_files_as_an_editor_saved_them() {
     world.relay.admin("apply GUEST --unattested saved.json").await.unwrap();
     assert_eq!(world.one.description().await.trusted_roots, [root]);
     assert_eq!(code(world.relay.admin("apply GUEST --unattested signed.json").await), "DOCUMENT_REPLAYED");
+}
+
+#[tokio::test]
+async fn a_document_that_cannot_be_recorded_changes_nothing_and_can_be_sent_again() {
+    let (mut world, root) = (World::start().await, some_key());
+    let victim = world.root.issue(some_key(), &["search"]);
+    let revocations = vec![to_value(&Statement::sign(&world.root.key, victim.leaf().digest(), now()))];
+    let chains = vec![to_value(&world.root.issue(world.one.key().await, &["search"]))];
+    let document = Body { revocations, chains, ..trusting(1, root) }.sign(&world.administrator.key);
+    let daemon = Pid::from_raw(world.node.process().id() as i32);
+    let limit_files = |current| prlimit(daemon, Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+
+    let before = world.state().await;
+    limit_files(Some(1));
+    let (status, answer) = post(&world.relay, DOCUMENT_PATH, document.to_string()).await;
+    assert_eq!((status, fault(&answer).code.as_str()), (503, "LEDGER_UNAVAILABLE"));
+    assert!(!fault(&answer).message.contains('/'));
+    assert_eq!(StatusResponse { warnings: Vec::new(), ..world.state().await }, before);
+    verify(&world.two, &victim).await.unwrap();
+
+    limit_files(None);
+    world.deliver(&document).await.unwrap();
+    assert_eq!(world.roots_of_one().await, [root]);
+}
+
+/// Another implementation signed it from the manual's description. Never make it anew.
+#[tokio::test]
+async fn a_version_1_document_applies() {
+    let document = parse(include_bytes!("../../fixtures/administration-v1/document.json"));
+    let mut world = World::start_with(|node| {
+        node.config["administrator"]["key"] = document["signer"].clone();
+        node.config["agents"]["one"]["peers"]["two"] = json!({});
+    })
+    .await;
+    world.deliver(&document).await.unwrap();
+    world.node.restart().await;
+    assert_eq!(json!(world.roots_of_one().await), document["settings"][0]["value"]);
+    assert_eq!(world.node.status().await.administration.unwrap().settings.len(), 5);
 }

@@ -144,3 +144,19 @@ async fn a_node_does_not_answer_under_another_log_id() {
     let renamed = Invitation { log_id: LogId([7; 16]), ..invitation(&world).await };
     assert_eq!(code(send(&world, &rotation(renamed, &world.administrator.key).0).await), "WRONG_TARGET");
 }
+
+#[tokio::test]
+async fn people_can_read_the_settings_in_the_status_and_the_ledger() {
+    let world = World::start().await;
+    world.apply(Body { reset_clock: true, ..trusting(3, some_key()) }).await.unwrap();
+    let expected = [
+        (&["status"][..], "3 for group:fleet\n  settings    trusted_roots of one: "),
+        (&["ledger", "list"], "serial 3 for group:fleet: trusted_roots of one, a reset of the clock"),
+    ];
+    for (verb, text) in expected {
+        let mut command = std::process::Command::new(ca2ad_tests::ca2actl());
+        command.args(verb).env("CA2AD_SOCKET", world.node.socket()).env_remove("CLICOLOR_FORCE");
+        let exit = ca2ad_tests::Process::run(&mut command).await;
+        assert!(exit.stdout.contains(text), "{exit:?}");
+    }
+}
