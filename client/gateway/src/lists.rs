@@ -66,7 +66,7 @@ async fn with_contents(exchange: &Exchange, listed: Vec<Value>) -> Result<Vec<Va
             params.remove("historyLength");
             params.extend((!history.is_null()).then(|| ("historyLength".to_owned(), history.clone())));
         }
-        let mut task = match gateway.backend.ask(route, &read, passed).await {
+        let mut task = match gateway.backend()?.ask(route, &read, passed).await {
             Ok(task) if task["id"] == id && owner.owns(&task) => task,
             Err(error) if !error.is(Kind::TaskNotFound) => return Err(error),
             _ => continue,
