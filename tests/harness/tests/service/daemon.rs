@@ -83,7 +83,7 @@ async fn the_state_key_can_be_a_credential() {
 }
 
 #[tokio::test]
-async fn a_reload_ends_in_ready_and_a_bad_config_cannot_write_a_notification() {
+async fn a_reload_ends_in_ready_even_if_the_config_is_bad() {
     let (manager, mut node) = (Manager::new(), node());
     let mut daemon = manager.start(node.command());
     manager.told("READY=1").await;
@@ -97,12 +97,20 @@ async fn a_reload_ends_in_ready_and_a_bad_config_cannot_write_a_notification() {
     assert!(!reload().await.contains("old config"));
     assert_eq!(node.status().await.agents.len(), 2);
 
-    // TOML's error has several lines, and quotes the bad one.
-    fs::write(node.config_file(), format!("\"\\nSTOPPING=1\\n{}\" = 1", "é".repeat(5000))).unwrap();
-    let message = reload().await;
-    assert_has(&message, "STATUS=serving the old config");
-    assert_eq!(message.lines().count(), 2, "{message}");
+    fs::write(node.config_file(), "misspelt = true").unwrap();
+    assert_has(&reload().await, "STATUS=serving the old config");
     assert_eq!(node.status().await.agents.len(), 2);
+}
+
+#[tokio::test]
+async fn a_cause_is_one_line_that_fits_in_a_notification() {
+    let (manager, mut node) = (Manager::new(), node());
+    node.config["state_dir"] = json!(format!("\nREADY=1\n{}", "é".repeat(2500)));
+    node.write_config();
+    let _daemon = manager.start(node.command());
+    let message = manager.told("STATUS=not serving").await;
+    assert_has(&message, " READY=1 é");
+    assert_eq!(message.lines().count(), 1);
 }
 
 #[tokio::test]
