@@ -103,6 +103,9 @@ pub struct Approve {
     /// JSON with "payment_instrument", and optionally "pisp", "execution_date" and "risk_data"
     #[arg(long, value_name = "FILE")]
     details: PathBuf,
+    /// The one verifier that may accept the payment
+    #[arg(long, value_name = "AUDIENCE")]
+    audience: String,
 }
 
 /// Sign the payment mandate (v0.1) for one cart
@@ -171,8 +174,8 @@ impl Approve {
         let checkout = Checkout::verify(&jwt, &[self.merchant.read()?], now).map_err(files::blame(&self.checkout))?;
         let (purchase, key) =
             (Purchase::direct(&checkout, &read_json(&self.details)?, now)?, read_key(&self.signer.key)?);
-        let [checkout_mandate, payment_mandate] =
-            [purchase.checkout, purchase.payment].map(|it| sign::root(it, &key, now));
+        let checkout_mandate = sign::root(purchase.checkout, &key, now);
+        let payment_mandate = sign::root_for(Some(&self.audience), purchase.payment, &key, now);
         let signed = json!({"checkout_mandate": checkout_mandate, "payment_mandate": payment_mandate});
         let text = format!("Approved {} to {}.", checkout.total, show::clean(&checkout.signer));
         self.signer.deliver(&signed, &text, &json!({"amount": checkout.total.to_value()}), out)

@@ -85,10 +85,14 @@ impl Unsigned {
     pub(crate) fn sign(&self, key: &PrivateKey) -> String {
         format!("{}.{}", self.0, to_b64u(&key.sign(self.0.as_bytes())))
     }
+
+    pub(crate) fn sign_repeatably(&self, key: &PrivateKey) -> String {
+        format!("{}.{}", self.0, to_b64u(&key.sign_repeatably(self.0.as_bytes())))
+    }
 }
 
 /// With the key's thumbprint as `kid`.
-pub(crate) fn sign(typ: &str, payload: &Value, key: &PrivateKey) -> String {
+pub fn sign(typ: &str, payload: &Value, key: &PrivateKey) -> String {
     Unsigned::new(&json!({"alg": "ES256", "typ": typ, "kid": key.public().thumbprint()}), payload).sign(key)
 }
 

@@ -12,6 +12,7 @@ use ca2ad_profile::{
     json::{self, Members},
     text::to_b64u,
 };
+use p256::ecdsa::{Signature, SigningKey, signature::Signer};
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,6 +33,8 @@ pub struct PublicKey(ParsedPublicKey);
 
 pub struct PrivateKey {
     pair: EcdsaKeyPair,
+    /// The same key, since `aws-lc-rs` lacks RFC 6979.
+    repeatable: SigningKey,
     public: PublicKey,
     blinding: SecretKey,
 }
@@ -99,6 +102,7 @@ impl PrivateKey {
         let algorithm = &ECDSA_P256_SHA256_FIXED_SIGNING;
         Some(Self {
             pair: EcdsaKeyPair::from_private_key_and_public_key(algorithm, scalar.expose(), point.as_ref()).ok()?,
+            repeatable: SigningKey::from_slice(scalar.expose()).ok()?,
             public: PublicKey::from_point(point.as_ref()).ok()?,
             blinding: SecretKey::derive(&[], scalar.expose(), "ca2ad/payments/blinding/v1"),
         })
@@ -116,6 +120,12 @@ impl PrivateKey {
                 return signature.as_ref().to_vec();
             }
         }
+    }
+
+    /// The one signature that we ever give for this message, with the lower `s`. It hides no guessable message.
+    pub(crate) fn sign_repeatably(&self, message: &[u8]) -> Vec<u8> {
+        let signature: Signature = self.repeatable.sign(message);
+        signature.normalize_s().unwrap_or(signature).to_bytes().as_slice().to_vec()
     }
 
     /// A name for guessable data that tells nothing to anyone without this key.

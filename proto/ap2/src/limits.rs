@@ -14,6 +14,8 @@ pub const MATCHING_STEPS: usize = 5_000_000;
 pub const CERTIFICATES: usize = 8;
 /// That one cart offers.
 pub const PAYMENT_METHODS: usize = 64;
+/// That a merchant's cart may have left to live.
+pub const CART_DAYS: u64 = 30;
 /// In one A2A request or reply.
 pub const MANDATES: usize = 256;
 /// Of those together, so that the answer that repeats them fits a gRPC message.

@@ -7,7 +7,10 @@ use ca2ad_ap2::{
     v02::{Family, Outcome, Receipt, Token},
 };
 use ca2ad_ledger::payment::{FinalAnswer, Payment};
-use ca2ad_profile::crypto::{Digest, random_id};
+use ca2ad_profile::{
+    crypto::{Digest, random_id},
+    limits::CLOCK_SKEW,
+};
 
 use super::Teller;
 use crate::{
@@ -64,6 +67,9 @@ impl Teller<'_> {
     /// The entry that must be on disk before an Error receipt is signed, unless none may be.
     pub(super) fn final_refusal(&self, token: &Token, family: Family) -> Result<Payment> {
         let (answer, book) = (self.final_answer(token)?, self.book());
+        // Anyone can make up a mandate, and the row of such a one would never go.
+        let is_dated = token.issued_at().is_some_and(|issued_at| issued_at <= self.now + CLOCK_SKEW);
+        demand!(is_dated, NotYetValid, "a mandate whose iat is absent or in the future gets no Error receipt");
         demand!(!book.accepted.has(answer.jwt), Replay, "this mandate was accepted, and that is final");
         if !book.refused.has(answer.jwt) {
             book.refused.check_room("refused mandates")?;

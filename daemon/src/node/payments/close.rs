@@ -162,6 +162,8 @@ impl<'a> Teller<'a> {
             held.ok_or_else(|| Why::UnknownReference.because("the mandate's reservation is over 14 days old"))?;
         let verifier = self.verifier(&held.terms.verifier)?;
         let error = verified(Family::Payment, std::slice::from_ref(&verifier.key))?;
+        let is_taken_back = held.state == Action::Released && error.is_none();
+        demand!(!is_taken_back, Declined, "this is a Success, and the verifier's Error has released the reservation");
         let is_final = held.terms.release_key.is_some() && held.terms.release_key == release_key(verifier);
         let state = match (held.state, &error) {
             (Action::Reserved, None) => Action::Paid,

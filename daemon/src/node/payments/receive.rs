@@ -5,13 +5,18 @@ use ca2ad_ap2::{
     binding::{DataKey, Mandate, Role},
     demand,
     jwt::Jwt,
+    limits::CART_DAYS,
     money::Amount,
     time,
     v01::{self, CartTerms},
-    v02::{Chain, Checkout, Family, Order, Receipt, Token},
+    v02::{Chain, Checkout, ClosedPayment, Family, Order, Receipt, Token},
 };
 use ca2ad_ledger::payment::{Action, Offer, Payment};
-use ca2ad_profile::{crypto::Digest, json, text::quoted};
+use ca2ad_profile::{
+    crypto::Digest,
+    json,
+    text::{from_b64u, quoted},
+};
 use serde_json::Value;
 
 use super::{Teller, charges, money};
@@ -41,6 +46,7 @@ pub(super) struct Context<'a> {
     pub nonce: Option<&'a str>,
     pub open_checkout_hash: Option<&'a str>,
     carts: Vec<Payment>,
+    checkouts: Vec<Checkout>,
     order: Option<(Chain, Checkout)>,
 }
 
@@ -62,10 +68,7 @@ impl Teller<'_> {
             }
             DataKey::Cart => self.cart(body, context)?,
             DataKey::Payment => self.payment(body, context)?,
-            DataKey::Checkout => {
-                let checkout = Checkout::verify_data(body, &self.config.merchant_keys, self.now)?;
-                (Status::Verified, Some(checkout.payload().clone()), self.checkout_entry(&checkout))
-            }
+            DataKey::Checkout => self.checkout(body, context)?,
             DataKey::CheckoutSdJwt => self.checkout_mandate(&Token::parse(text()?)?, context)?,
             DataKey::PaymentSdJwt => self.payment_mandate(&Token::parse(text()?)?, context)?,
             DataKey::Receipt => self.payment_receipt(body)?,
@@ -83,13 +86,17 @@ impl Teller<'_> {
                 config.roles.contains(&Role::Merchant) && audience.is_none_or(|audience| audience == config.audience)
             }
             Family::Checkout => true,
-            Family::Payment => config.relays_to.iter().all(|relayed| Some(relayed.as_str()) != audience),
+            // One that names nobody would be good here and again where it is passed on to.
+            Family::Payment => config.relays_to.iter().all(|relayed| audience.is_some_and(|named| named != relayed)),
         }
     }
 
     fn cart(&self, body: &Value, context: &mut Context) -> Result<Finding> {
         let audience = |merchant: &str| self.config.merchants[merchant].cart_audience.as_str();
-        let entry = self.cart_entry(&v01::Cart::parse(body)?.verify(&self.config.merchant_keys, audience, self.now)?);
+        let cart = v01::Cart::parse(body)?.verify(&self.config.merchant_keys, audience, self.now)?;
+        // Its row records whether it is paid, and so must last as long as it does.
+        demand!(cart.expires_at <= self.now + CART_DAYS * 86_400, Limit, "the cart lives for over {CART_DAYS} days");
+        let entry = self.cart_entry(&cart);
         context.carts.push(entry.clone());
         Ok((Status::Verified, None, entry))
     }
@@ -128,6 +135,15 @@ impl Teller<'_> {
         })
     }
 
+    fn checkout(&self, body: &Value, context: &mut Context) -> Result<Finding> {
+        let checkout = Checkout::verify_data(body, &self.config.merchant_keys, self.now)?;
+        let (content, mut entry) = (checkout.payload().clone(), self.checkout_entry(&checkout));
+        // Its row only keeps it from being recorded twice.
+        entry.offer.iter_mut().for_each(|offer| offer.expires_at = offer.expires_at.min(self.now + book::RETENTION));
+        context.checkouts.push(checkout);
+        Ok((Status::Verified, Some(content), entry))
+    }
+
     fn checkout_mandate(&self, token: &Token, context: &mut Context) -> Result<Finding> {
         let (chain, status, mut entry) = self.closed_chain(token, Family::Checkout, context)?;
         let checkout = if status == Status::Accepted {
@@ -150,7 +166,10 @@ impl Teller<'_> {
         let order = match &context.order {
             Some((chain, checkout)) => chain.order(checkout),
             None => {
-                Order { open_checkout_hashes: context.open_checkout_hash.into_iter().collect(), ..Order::default() }
+                let claimed = chain.claimed_payment().map(|payment| &payment.transaction_id);
+                let named = context.checkouts.iter().find(|checkout| Some(&checkout.hash()) == claimed);
+                let open_checkout_hashes = context.open_checkout_hash.into_iter().collect();
+                Order { checkout: named.or(context.checkouts.first()), open_checkout_hashes, transaction_id: None }
             }
         };
         let seen = &self.book().seen;
@@ -158,9 +177,26 @@ impl Teller<'_> {
             chain.approved_payment(&order, |open| seen.get(open).map(Account::usage).unwrap_or_default(), self.now)?;
         entry.amount = Some(money(payment.amount));
         if status == Status::Accepted {
+            if !self.config.is_intermediary() {
+                self.check_own_order(payment)?;
+            }
             entry.charges = charges(chain.opens(), seen)?;
         }
         Ok((status, Some(payment.body().clone()), entry))
+    }
+
+    /// A merchant that takes its own payments goes by its own latest checkout.
+    fn check_own_order(&self, payment: &ClosedPayment) -> Result<()> {
+        let book = self.book();
+        let hash = from_b64u(&payment.transaction_id).and_then(|bytes| bytes.try_into().ok()).map(Digest);
+        let offer = hash.and_then(|hash| book.offers.get(hash));
+        let offer = offer.filter(|offer| book.latest.get(offer.terms.order).copied() == hash).ok_or_else(|| {
+            Why::TransactionMismatch.because("transaction_id names no current checkout of this merchant")
+        })?;
+        let (paid, payee) = (payment.amount, &payment.payee.id);
+        demand!(money(paid) == offer.total, TotalMismatch, "payment_amount is {paid}, and not the checkout's total");
+        demand!(*payee == self.config.id, PayeeMismatch, "the payee {} is not this merchant", quoted(payee));
+        Ok(())
     }
 
     fn closed_chain(&self, token: &Token, family: Family, context: &Context) -> Result<(Chain, Status, Payment)> {

@@ -1,6 +1,6 @@
 //! The signatures, bindings and times of a chain, from its root down.
 
-use ca2ad_profile::{crypto::Digest, text::quoted};
+use ca2ad_profile::{crypto::Digest, json::Members, text::quoted};
 use serde_json::Value;
 
 use super::{
@@ -26,8 +26,9 @@ pub struct Chain {
     pub(super) closed: Option<(Digest, Closed)>,
     /// The key that may add a hop.
     pub(super) holder: Option<PublicKey>,
-    /// The `aud` and `nonce` of the last hop. A lone root has none.
-    address: Option<(Vec<String>, String)>,
+    /// Of the last segment. A lone root has no nonce, and need not have audiences.
+    audiences: Option<Vec<String>>,
+    nonce: Option<String>,
 }
 
 impl Chain {
@@ -49,9 +50,8 @@ impl Chain {
 
     /// With no `nonce`, any passes.
     pub fn check_address(&self, audience: &str, nonce: Option<&str>) -> Result<()> {
-        let Some((audiences, found)) = &self.address else { return Ok(()) };
-        jwt::check_audience(audiences, audience)?;
-        jwt::check_nonce(found, nonce)
+        self.audiences.iter().try_for_each(|found| jwt::check_audience(found, audience))?;
+        self.nonce.iter().try_for_each(|found| jwt::check_nonce(found, nonce))
     }
 
     pub fn opens(&self) -> &[Open] {
@@ -64,7 +64,7 @@ impl Chain {
     }
 
     fn walk(token: &Token, users: &Users, family: Family, ends_closed: bool, now: u64) -> Result<Self> {
-        let mut chain = Self { opens: Vec::new(), closed: None, holder: None, address: None };
+        let mut chain = Self { opens: Vec::new(), closed: None, holder: None, audiences: None, nonce: None };
         let segments = token.segments();
         for (index, segment) in segments.iter().enumerate() {
             let closes = ends_closed && index + 1 == segments.len();
@@ -93,8 +93,7 @@ impl Chain {
         demand!(*claim == hash(bound), Binding, "it is bound to another segment, or to other disclosures of it");
         let claims = members(payload, "the hop")?;
         time::numeric_date(claims, "iat")?;
-        let audiences = jwt::audiences(claims)?.into_iter().map(str::to_owned).collect();
-        self.address = Some((audiences, claims.text("nonce")?.to_owned()));
+        (self.audiences, self.nonce) = (Some(audiences(claims)?), Some(claims.text("nonce")?.to_owned()));
         Ok(())
     }
 
@@ -105,6 +104,9 @@ impl Chain {
         if is_root && expanded.claims.get("delegate_payload").is_none() {
             self.holder = Some(content::holder(claims)?);
             return Ok(());
+        }
+        if is_root && segment.jwt.payload.get("aud").is_some() {
+            self.audiences = Some(audiences(claims)?);
         }
         let shown = claims.array("delegate_payload")?.len();
         demand!(shown == 1, Disclosure, "delegate_payload shows {shown} elements, not one");
@@ -121,6 +123,10 @@ impl Chain {
         }
         Ok(())
     }
+}
+
+fn audiences(claims: Members) -> Result<Vec<String>> {
+    Ok(jwt::audiences(claims)?.into_iter().map(str::to_owned).collect())
 }
 
 /// Covers neither the signature nor the disclosures, since a holder can change both at will.

@@ -75,8 +75,16 @@ pub fn open(family: Family, terms: &Value, holder: &PublicKey, issued_at: u64, e
 
 /// A first segment, signed for the user.
 pub fn root(content: Value, key: &PrivateKey, now: u64) -> String {
+    root_for(None, content, key, now)
+}
+
+/// A closed root with no audience is good at every verifier that trusts the user.
+pub fn root_for(audience: Option<&str>, content: Value, key: &PrivateKey, now: u64) -> String {
     let (mut payload, disclosures) = conceal(content, Digest(random()));
     payload["iat"] = now.into();
+    if let Some(audience) = audience {
+        payload["aud"] = audience.into();
+    }
     jwt::sign("dc+sd-jwt", &payload, key) + &disclosures
 }
 
@@ -101,9 +109,9 @@ impl Hop {
         Token::parse(&stand_in)?.last().expand().map(drop)
     }
 
-    /// Returns the whole chain.
+    /// Returns the whole chain, in the same bytes each time: a verifier might be paid by one copy and refuse another.
     pub fn sign(&self, key: &PrivateKey) -> String {
-        format!("{}~{}{}", self.previous, self.jwt.sign(key), self.disclosures)
+        format!("{}~{}{}", self.previous, self.jwt.sign_repeatably(key), self.disclosures)
     }
 }
 

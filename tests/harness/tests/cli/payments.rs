@@ -88,7 +88,10 @@ async fn a_user_approves_a_checkout_or_pays_a_cart_directly() {
     let signer = "--key user.jwk --merchant shop --merchant-key agent.jwk";
     shell.write("checkout.txt", checkout(&agent).await);
     shell.write("details.json", r#"{"payment_instrument": {"id": "card-1", "type": "card"}}"#);
-    let approved = shell.json(&format!("user approve {signer} --checkout checkout.txt --details details.json"));
+    let approve = format!("user approve {signer} --checkout checkout.txt --details details.json --audience shop");
+    let approved = shell.json(&approve);
+    shell.write("payment.txt", approved["payment_mandate"].as_str().unwrap());
+    assert_eq!(shell.json("payments decode payment.txt")["decoded"][0]["claims"]["aud"], "shop");
     let parts = json!([
         {"data": {"ap2.mandates.CheckoutMandateSdJwt": approved["checkout_mandate"]}},
         {"data": {"ap2.mandates.PaymentMandateSdJwt": approved["payment_mandate"]}},

@@ -145,6 +145,7 @@ async fn a_retry_reserves_nothing_more_and_is_one_payment_to_the_verifier() {
     let first = market.shopper.close_mandates(purchase.clone()).await.unwrap();
     let again = market.shopper.close_mandates(purchase.clone()).await.unwrap();
     assert_eq!((&again.id, again.entry_index, market.left(&opens).await), (&first.id, None, 500));
+    assert_eq!((&again.checkout_mandate, &again.payment_mandate), (&first.checkout_mandate, &first.payment_mandate));
     present(&market.wallet, &again).await.unwrap();
     assert_eq!(present(&market.wallet, &first).await.unwrap_err().code, "AP2_REPLAY");
     assert_eq!(failure(market.shopper.close_mandates(purchase.payment_nonce("another")).await), "AP2_CONSTRAINT");

@@ -3,6 +3,7 @@
 use std::fs;
 
 use ca2ad_ap2::{
+    jwt::{self, Jwt},
     time,
     v01::{Cart, Payment},
 };
@@ -115,4 +116,23 @@ async fn a_shopper_takes_only_a_signed_cart_from_a_merchant() {
     refused(market.shopper.check_reply(reply("books", &changed)).await, "AP2_HASH_MISMATCH");
     let refusal = refused(market.shopper.check_reply(reply("wallet", &good)).await, "AP2_ROLE");
     assert!(refusal.message.contains("[credentials-provider]"), "{refusal:?}");
+}
+
+#[tokio::test]
+async fn a_cart_that_would_be_kept_for_over_a_month_is_refused() {
+    let (mut market, key) = (Market::open().await, new_key());
+    market.home.config["agents"]["shopper"]["payments"]["merchants"][0]["keys"] =
+        json!([key.public().to_jwk().to_string()]);
+    market.home.reload().await.unwrap();
+    let lasting = |days: u64| {
+        let (mut contents, expiry) = (serde_json::from_slice::<Value>(&contents(1.0)).unwrap(), now() + days * 86_400);
+        contents["cart_expiry"] = time::format(expiry).into();
+        let mut cart = Cart::sign(contents, "books", &["shopper".to_owned()], &key, now()).unwrap();
+        let mut claims = Jwt::parse(cart["merchant_authorization"].as_str().unwrap()).unwrap().payload;
+        claims["exp"] = expiry.into();
+        cart["merchant_authorization"] = jwt::sign("JWT", &claims, &key).into();
+        reply("books", &cart)
+    };
+    market.shopper.check_reply(lasting(29)).await.unwrap().unwrap();
+    refused(market.shopper.check_reply(lasting(31)).await, "AP2_LIMIT");
 }

@@ -5,6 +5,7 @@ mod binding;
 mod budgets;
 mod carts;
 mod config;
+mod direct;
 mod market;
 mod receipts;
 mod signing;

@@ -143,23 +143,12 @@ async fn only_a_verifier_that_was_and_is_final_under_the_same_key_releases() {
         assert_eq!(market.shopper.settle(&mandate, &error(at_settle.0, &mandate)).await.unwrap().reservation, state);
     }
     assert_eq!(market.left(&opens).await, 4600);
-}
 
-#[tokio::test]
-async fn a_mandate_too_old_to_be_remembered_gets_no_answer() {
-    use ca2ad_ap2::{
-        trust::Trusted,
-        v02::{Checkout, sign},
-    };
-    let market = Market::open().await;
-    let jwt = market.books.sign_checkout(to_bytes(&checkout("books", 100))).await.unwrap().jwt;
-    let checkout =
-        Checkout::verify(&jwt, &[Trusted::from_jwk("books", &key_of(&market.books).await).unwrap()], now()).unwrap();
-    let direct =
-        sign::Purchase::direct(&checkout, &json!({"payment_instrument": {"id": "c", "type": "card"}}), now()).unwrap();
-    let signed_ago = |days: u64| {
-        from_shopper(&[(PAYMENT_SD, json!(sign::root(direct.payment.clone(), &market.user, now() - days * 86_400)))])
-    };
-    market.wallet.check_request(signed_ago(13)).await.unwrap().unwrap();
-    assert_eq!(refused(market.wallet.check_request(signed_ago(15)).await, "AP2_EXPIRED").receipts, []);
+    let mandate = market.close(&opens, 100).await.unwrap().payment_mandate;
+    market.shopper.settle(&mandate, &error(&first, &mandate)).await.unwrap();
+    let outcome = Outcome::Paid { psp_confirmation_id: "a".into(), network_confirmation_id: "b".into() };
+    let reference = Token::parse(&mandate).unwrap().reference(ReferenceForm::Jwt);
+    let success = Receipt { issuer: "wallet".into(), reference, payment_id: Some("p".into()), outcome };
+    assert_eq!(failure(market.shopper.settle(&mandate, &success.sign(&first, now())).await), "AP2_DECLINED");
+    assert_eq!(payments(&market.home, "shopper").await.pop().unwrap()["action"], "refused");
 }
