@@ -57,7 +57,9 @@ fn in_an_attested_ledger() {
         ["planner.bundle", "researcher.bundle"].map(|name| entries(&fs::read(fixture::path(name)).unwrap()));
     let (digest, key) = (json!(Digest::of(b"")), member(&planner, "boot", "/body/log_key"));
     let of = |kind, pointer| member(&researcher, kind, pointer);
+    let crowd = (0..9).map(|name| (name.to_string(), of("admission", "/body/caller/evidence/members/raw_evidence")));
     let lies = [
+        ("appraisal", "/body/evidence/members", crowd.collect(), "its evidence has too many members"),
         ("collateral", "/body/content", json!({}), "collateral_format"),
         ("document", "/body/content", json!("AAAA"), "its evidence is not what its digest names"),
         ("appraisal", "/body/offer/challenge", json!("another"), "the identity signature on the offer does not verify"),

@@ -43,7 +43,11 @@ fn roots_identities_and_assurance_are_the_auditors() {
     fs::write(world.auditor.path("guest.toml"), ca2ad_tests::Firmware::snp().policy()).unwrap();
     world.auditor.policy["evidence_policies"] = json!(["guest.toml"]);
     world.auditor.policy.as_object_mut().unwrap().remove("assurance");
-    world.audit().assert_finds(&[], &["LOW_ASSURANCE"]);
+    let audited = world.audit();
+    audited.assert_finds(&[], &["LOW_ASSURANCE"]);
+    for message in ["this run: ", "the callee that it accepted: "] {
+        assert!(audited.0["findings"].to_string().contains(message), "{message}");
+    }
 }
 
 #[test]
