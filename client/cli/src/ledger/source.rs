@@ -103,7 +103,7 @@ impl<'a> Source<'a> {
             Origin::Guest { read, size, .. } => {
                 let mut page = Vec::new().into_iter();
                 return (0..*size).try_for_each(|index| {
-                    if page.len() == 0 {
+                    if page.as_slice().is_empty() {
                         page = read(ReadEntriesRequest { start_index: index, end_index: *size })?.into_iter();
                     }
                     each(index, archived.sent(index, page.next().as_ref())?)

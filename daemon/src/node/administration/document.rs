@@ -93,10 +93,7 @@ impl Node {
 
     /// Returns the reset that it asks for, and the time by which it is judged.
     fn check_due(&self, live: &Live, document: &Document, key: PublicKey) -> Result<(Option<event::Clock>, u64)> {
-        let administrator = live.config.require_administrator()?;
-        if administrator.key != key {
-            return Err(Cause::WrongKey.because("a reload has just changed the administrator").into());
-        }
+        let administrator = live.administrator_with(key)?;
         document.check_target(self.run.log_id, &administrator.groups)?;
         document.check_follows(live.in_force.last.get(&document.body().target).copied(), administrator.min_serial)?;
         let reset = document.body().reset_clock.then(|| self.clock.proposed_reset());

@@ -1,5 +1,7 @@
 //! The administrator's requests: each is signed, sealed to this run, and good once.
 
+use std::collections::BTreeMap;
+
 use ca2ad_admin::{
     Cause,
     request::{Exchange, Invitation, Request},
@@ -22,6 +24,8 @@ use crate::{
 /// A page and its envelope stay well within one gRPC message.
 const PAGE_BYTES: usize = 4 << 20;
 const PAGE_ENTRIES: u64 = 10_000;
+
+type Members = BTreeMap<&'static str, Vec<u8>>;
 
 /// It lasts one run, and is no agent's: an agent can have its own channel key open any data box.
 pub(in crate::node) struct Channel {
@@ -72,11 +76,11 @@ impl Node {
         &self,
         authorized: Authorized,
         exchange: &Exchange,
-    ) -> Result<Option<(Platform, Vec<(&'static str, Vec<u8>)>)>> {
+    ) -> Result<Option<(Platform, Members)>> {
         let Some(guest) = &self.guest else { return Ok(None) };
         let evidence = guest.attest(Lane::Known(authorized.0), exchange.report_data)?.await?;
         let members = evidence.members(&self.live.read().collateral, true);
-        Ok(Some((evidence.view().platform, members.into_iter().collect())))
+        Ok(Some((evidence.view().platform, members)))
     }
 
     pub fn admin_by_request(&self, _: Authorized) -> Admin<'_> {

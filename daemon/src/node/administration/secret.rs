@@ -19,7 +19,7 @@ pub(in crate::node) type Secrets = BTreeMap<String, BTreeMap<String, Zeroizing<V
 
 impl Node {
     /// Blocks. Returns the index of the entry.
-    pub fn deliver_secret(&self, _: Authorized, agent: &str, name: &str, value: Zeroizing<Vec<u8>>) -> Result<u64> {
+    pub fn deliver_secret(&self, by: Authorized, agent: &str, name: &str, value: Zeroizing<Vec<u8>>) -> Result<u64> {
         check_name(name)?;
         require!(
             (1..=MAX_SECRET_BYTES).contains(&value.len()),
@@ -29,6 +29,7 @@ impl Node {
         let _one_change = self.keyring.lock();
         let commit = {
             let live = self.live.read();
+            live.administrator_with(by.key())?;
             live.agent(agent)?;
             require!(
                 live.secrets.get(agent).is_none_or(|held| held.len() < MAX_PER_AGENT || held.contains_key(name)),
