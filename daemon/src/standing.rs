@@ -83,7 +83,13 @@ impl Standing {
                 self.agent(entry).chains.clear();
             }
             Event::Revocation(revocation) => self.revoke(entry, revocation),
-            Event::Administration(applied) => self.documents.add(&applied.document),
+            Event::Administration(applied) => {
+                self.documents.add(&applied.document);
+                // They have an entry of their own, which a host could drop while the document's serial still shows.
+                if let Some(statements) = applied.document["revocations"].as_array() {
+                    self.revoke(entry, &Revocation { statements: statements.clone(), as_of: None });
+                }
+            }
             Event::Payment(payment) => {
                 self.books
                     .entry(entry.agent.clone().unwrap_or_default())

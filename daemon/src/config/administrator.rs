@@ -61,7 +61,15 @@ impl Config {
         let policy = |text| EvidencePolicy::parse(setting.slot().to_string(), text);
         match &setting.change {
             Change::TrustedRoots(roots) => agent.trusted_roots.clone_from(roots),
-            Change::CallerEvidencePolicy(text) => agent.caller_evidence_policy = Some(policy(text)?),
+            Change::CallerEvidencePolicy(text) => {
+                let policy = policy(text)?;
+                require!(
+                    !agent.admits_without_evidence(),
+                    Config,
+                    "require_caller_attestation asks for no evidence, so a caller that sends none would get round it"
+                );
+                agent.caller_evidence_policy = Some(policy);
+            }
             Change::EvidencePolicy(text) => {
                 let peer = peer_of(agent, setting)?;
                 require!(

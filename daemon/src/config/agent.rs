@@ -133,6 +133,15 @@ struct PeerTable {
 }
 
 impl AgentConfig {
+    fn needs_caller_evidence(&self) -> bool {
+        matches!(self.require_caller_attestation, Requirement::Simulated | Requirement::Hardware)
+    }
+
+    /// A Cedar policy may ask for evidence itself.
+    pub(super) fn admits_without_evidence(&self) -> bool {
+        !self.needs_caller_evidence() && !self.policy.is_cedar()
+    }
+
     pub fn may_delegate_to(&self, subject: PublicKey) -> bool {
         let is_subject = |delegate: &Delegate| match delegate {
             Delegate::Key(key) => *key == subject,
@@ -165,13 +174,12 @@ impl AgentConfig {
         // Several peers may share a policy.
         warnings.sort();
         warnings.dedup();
-        let needs_evidence = matches!(self.require_caller_attestation, Requirement::Simulated | Requirement::Hardware);
-        if needs_evidence && self.caller_evidence_policy.is_none() {
+        if self.needs_caller_evidence() && self.caller_evidence_policy.is_none() {
             warnings.push(
                 "it demands evidence of callers and has no caller_evidence_policy, so it refuses them all".to_owned(),
             );
         }
-        if !needs_evidence && self.caller_evidence_policy.is_some() && !self.policy.is_cedar() {
+        if self.caller_evidence_policy.is_some() && self.admits_without_evidence() {
             warnings.push(
                 "a caller gets round caller_evidence_policy by sending no evidence; set require_caller_attestation"
                     .to_owned(),

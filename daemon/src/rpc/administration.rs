@@ -1,22 +1,40 @@
+use std::sync::Arc;
+
 use ca2ad_admin::request::Exchange;
 use ca2ad_api::v1::{
     self, admin_reply::Answer, admin_request::Ask, administration_service_server::AdministrationService,
 };
 use prost::Message;
+use tokio::sync::{Mutex, Semaphore};
 use tonic::{Request, Response};
 use zeroize::Zeroizing;
 
 use super::{Api, Reply, ledger, node, status::codes_of, uid_of};
 use crate::{
     failure::{Reason, Result},
-    node::Authorized,
+    node::{Authorized, Node},
 };
+
+const WAITING_BYTES: usize = 16 << 20;
+
+/// Anyone can send what the gateway relays, so it is parsed one at a time, and little of it waits.
+#[derive(Clone)]
+pub(super) struct Queue {
+    room: Arc<Semaphore>,
+    turn: Arc<Mutex<()>>,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { room: Arc::new(Semaphore::new(WAITING_BYTES)), turn: Arc::default() }
+    }
+}
 
 #[tonic::async_trait]
 impl AdministrationService for Api {
     async fn apply_document(&self, request: Request<v1::ApplyDocumentRequest>) -> Reply<v1::ApplyDocumentResponse> {
         let (uid, document) = (uid_of(&request)?, request.into_inner().document);
-        let entry_index = self.blocking(move |node| node.apply_relayed_document(uid, &document)).await?;
+        let entry_index = self.in_turn(document, move |node, bytes| node.apply_relayed_document(uid, bytes)).await?;
         Ok(Response::new(v1::ApplyDocumentResponse { entry_index }))
     }
 
@@ -30,7 +48,8 @@ impl AdministrationService for Api {
 
     async fn administer(&self, request: Request<v1::AdministerRequest>) -> Reply<v1::AdministerResponse> {
         let (uid, request) = (uid_of(&request)?, request.into_inner().request);
-        let (authorized, content, exchange) = self.blocking(move |node| node.open_request(uid, &request)).await?;
+        let (authorized, content, exchange) =
+            self.in_turn(request, move |node, bytes| node.open_request(uid, bytes)).await?;
         let answer = self.answer(authorized, &content, &exchange).await.unwrap_or_else(|failure| {
             Answer::Refusal(v1::AdminRefusal { code: codes_of(failure.reason).1.to_owned(), message: failure.message })
         });
@@ -40,6 +59,22 @@ impl AdministrationService for Api {
 }
 
 impl Api {
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        bytes: Vec<u8>,
+        work: impl FnOnce(&Node, &[u8]) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Queue { room, turn } = self.strangers.clone();
+        let room = room.try_acquire_many_owned(bytes.len().try_into().unwrap_or(u32::MAX));
+        let room = room.map_err(|_| Reason::Overloaded.because("too much is waiting to be verified"))?;
+        let turn = turn.lock_owned().await;
+        self.blocking(move |node| {
+            let _held = (room, turn);
+            work(node, &bytes)
+        })
+        .await
+    }
+
     async fn answer(&self, authorized: Authorized, content: &[u8], exchange: &Exchange) -> Result<Answer> {
         let ask = v1::AdminRequest::decode(content).ok().and_then(|request| request.ask);
         Ok(match ask.ok_or_else(|| Reason::InvalidArgument.because("this release does not know what is asked"))? {

@@ -28,6 +28,7 @@ type Reply<T> = std::result::Result<Response<T>, Status>;
 #[derive(Clone)]
 struct Api {
     node: Arc<Node>,
+    strangers: administration::Queue,
 }
 
 /// The uid at the other end of a request's connection, as the kernel reported it.
@@ -36,7 +37,7 @@ pub struct PeerUid(pub u32);
 
 /// Adds every service, and returns their names.
 pub fn add_services(node: &Arc<Node>, routes: &mut RoutesBuilder) -> Vec<&'static str> {
-    let api = Api { node: node.clone() };
+    let api = Api { node: node.clone(), strangers: administration::Queue::default() };
     macro_rules! add {
         ($($module:ident::$server:ident),*) => {
             vec![$({

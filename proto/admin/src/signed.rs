@@ -13,6 +13,9 @@ use crate::{Cause, Refusal, Result, refusal::ensure};
 /// A new optional member needs no new version, because a node refuses a member that it does not know.
 pub const VERSION: u64 = 1;
 
+/// A stranger's text is parsed before its signature fails, and an object takes a hundred times its size in memory.
+const MAX_BRACKETS: usize = 20_000;
+
 #[derive(Deserialize)]
 struct Envelope {
     signer: PublicKey,
@@ -28,6 +31,8 @@ pub fn sign(tag: &str, body: &impl Serialize, key: &SigningKey) -> Value {
 }
 
 pub fn parse(bytes: &[u8], max_bytes: usize) -> Result<Value> {
+    let brackets = bytes.iter().filter(|byte| matches!(byte, b'{' | b'[')).count();
+    ensure!(brackets <= MAX_BRACKETS, Invalid, "it has more than {MAX_BRACKETS} opening brackets and braces");
     json::parse(without_bom(bytes), max_bytes).map_err(|error| Cause::Invalid.because(error.message))
 }
 

@@ -65,7 +65,7 @@ fn are_the_same(parts: &[&Value], mandates: &[Mandate]) -> bool {
     let part_of =
         |mandate: &Mandate| json!({&mandate.data_key: json::parse(&mandate.body, limits::MESSAGE_BYTES).ok()});
     let checked: HashSet<_> = mandates.iter().map(|mandate| json::canonical_of(&part_of(mandate))).collect();
-    checked == parts.iter().map(|part| json::canonical_of(part)).collect()
+    checked == parts.iter().map(json::canonical_of).collect()
 }
 
 /// Asked each time, so that a reload of the daemon counts at once.

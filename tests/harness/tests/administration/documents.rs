@@ -22,8 +22,11 @@ fn edited(world: &World, body: Body, change: impl FnOnce(&mut Value)) -> Value {
 
 #[tokio::test]
 async fn one_document_carries_every_kind_of_part_and_all_outlast_a_restart() {
-    let mut world =
-        World::start_with(|node| node.config["agents"]["two"]["max_revocation_staleness"] = json!("1h")).await;
+    let mut world = World::start_with(|node| {
+        demand_evidence(node);
+        node.config["agents"]["two"]["max_revocation_staleness"] = json!("1h");
+    })
+    .await;
     let (new_root, firmware) = (Root::generate(), Firmware::tdx());
     let (revoked, kept) = (world.root.issue(some_key(), &["search"]), world.root.issue(some_key(), &["search"]));
     assert_eq!(code(verify(&world.two, &kept).await), "REVOCATION_STATUS_UNKNOWN");
@@ -198,6 +201,7 @@ async fn a_signed_document_has_one_spelling_and_a_known_version() {
     for garbage in [json!([]), json!("text"), json!({"version": 1})] {
         assert_eq!(code(world.deliver(&garbage).await), "INVALID_DOCUMENT");
     }
+    refused(world.deliver(&json!(vec![json!({"": []}); 10_000])).await, "INVALID_DOCUMENT", "opening brackets");
     world.deliver(&edited(&world, body(1), |_| {})).await.unwrap();
 }
 
@@ -273,7 +277,7 @@ async fn a_node_that_pins_no_key_takes_nothing() {
 
 #[tokio::test]
 async fn signing_refuses_bad_flags_and_takes_files_as_an_editor_saved_them() {
-    let world = World::start().await;
+    let world = World::start_with(demand_evidence).await;
     for flags in [
         "--serial 1",
         "--group a/b",
@@ -325,6 +329,7 @@ async fn a_document_that_cannot_be_recorded_changes_nothing_and_can_be_sent_agai
 async fn a_version_1_document_applies() {
     let document = parse(include_bytes!("../../fixtures/administration-v1/document.json"));
     let mut world = World::start_with(|node| {
+        demand_evidence(node);
         node.config["administrator"]["key"] = document["signer"].clone();
         node.config["agents"]["one"]["peers"]["two"] = json!({});
     })

@@ -74,3 +74,14 @@ async fn a_stopped_daemon_is_503_and_no_local_path_leaves_the_guest() {
     world.node.start().await;
     world.relay.send("--group fleet").await.unwrap();
 }
+
+#[tokio::test]
+async fn large_documents_that_arrive_together_are_not_all_kept_waiting() {
+    let world = World::start().await;
+    let document = Bytes::from(format!("[{}0]", "0,".repeat(700_000)));
+    let sent = (0..24).map(|_| post(&world.relay, DOCUMENT_PATH, document.clone()));
+    let answers = futures_util::future::join_all(sent).await;
+    assert!(answers.iter().all(|(status, _)| [400, 429].contains(status)));
+    assert!(answers.iter().any(|(_, answer)| fault(answer).message.contains("the daemon is busy")));
+    world.apply(body(1)).await.unwrap();
+}

@@ -96,6 +96,11 @@ fn trusting(serial: u64, root: PublicKey) -> Body {
     Body { settings: vec![setting], ..body(serial) }
 }
 
+/// Without it, `one` takes no caller policy.
+fn demand_evidence(node: &mut Node) {
+    node.config["agents"]["one"]["require_caller_attestation"] = json!("simulated");
+}
+
 fn some_key() -> PublicKey {
     Root::generate().public()
 }

@@ -53,8 +53,11 @@ async fn status_shows_keys_serials_and_settings() {
 
 #[tokio::test]
 async fn an_export_of_several_pages_is_the_local_one_and_passes_the_audit() {
-    let world =
-        World::start_with(|node| node.config["agents"]["one"]["peers"]["two"] = json!({"assurance": "software"})).await;
+    let world = World::start_with(|node| {
+        demand_evidence(node);
+        node.config["agents"]["one"]["peers"]["two"] = json!({"assurance": "software"});
+    })
+    .await;
     world.write("chain.json", world.root.issue(world.one.key().await, &["search"]).to_bytes());
     world.relay.send("--group fleet --serial 1 --chain chain.json").await.unwrap();
     call(&world.one, &world.two, task("search", b"tides"), None).await;

@@ -2,7 +2,7 @@
 
 use ca2ad::store::{Folder, Opening, Store};
 use ca2ad_ledger::event::{self, Event};
-use ca2ad_profile::crypto::SigningKey;
+use ca2ad_profile::{crypto::SigningKey, revocation::Statement};
 
 use super::*;
 
@@ -50,6 +50,16 @@ async fn a_host_cannot_bring_in_another_targets_document_or_put_an_older_one_las
     append_as_host(&mut world, &documents).await;
     assert_eq!(world.roots_of_one().await, [root]);
     assert!(world.warnings().await.contains("serial 6 does not count: it is for the node"));
+}
+
+#[tokio::test]
+async fn a_host_cannot_keep_a_document_and_drop_its_revocations() {
+    let mut world = without_state_key().await;
+    let chain = world.root.issue(some_key(), &["search"]);
+    let revocations = vec![to_value(&Statement::sign(&world.root.key, chain.leaf().digest(), now()))];
+    let document = Body { revocations, ..body(1) }.sign(&world.administrator.key);
+    append_as_host(&mut world, &[document]).await;
+    assert_eq!(code(verify(&world.one, &chain).await), "CREDENTIAL_REVOKED");
 }
 
 #[tokio::test]

@@ -55,6 +55,8 @@ async fn a_policy_is_refused_where_an_offer_without_evidence_would_get_round_it(
         "INVALID_DOCUMENT",
         "no such peer",
     );
+    let sent = world.relay.send("--group fleet --caller-policy one=policy.toml").await;
+    refused(sent, "INVALID_DOCUMENT", "require_caller_attestation");
     let setting = Setting { agent: "one".into(), peer: None, change: Change::CallerEvidencePolicy("tdx = 1".into()) };
     refused(world.apply(Body { settings: vec![setting], ..body(1) }).await, "INVALID_DOCUMENT", "line 1");
 }
