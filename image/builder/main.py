@@ -62,7 +62,7 @@ def _build(arguments: argparse.Namespace) -> None:
         assemble(folder, deb, wanted, pinned, cache, work)
         manifest = outputs.publish(work / "out", out, work / "ca2ad.deb", pinned, wanted.launch)
 
-    print(f"image          {out / 'image.efi'}, {out / 'disk.raw'}")
+    print(f"image          {out}")
     print(f"root hash      {manifest['root_hash']}")
     print(f"config digest  {manifest['config_digest']}")
     if wanted.launch:

@@ -10,7 +10,7 @@ from .debian import sha256
 from .lock import Lock
 from .snp import Launch
 
-_NAMES = ("manifest.json", "policy.toml", "firmware.fd", "image.efi", "disk.raw")
+_NAMES = ("manifest.json", "policy.toml", "firmware.fd", "vmlinuz", "initrd", "cmdline", "image.efi", "disk.raw")
 
 
 def clear(out: Path) -> None:
@@ -23,14 +23,16 @@ def clear(out: Path) -> None:
 def publish(made: Path, out: Path, deb: Path, lock: Lock, launch: Launch | None) -> dict[str, Any]:
     """Returns the manifest, which is written last."""
     manifest: dict[str, Any] = {"version": 1}
-    for fact in ("root_hash", "config_digest", "kernel", "command_line"):
+    for fact in ("root_hash", "config_digest", "kernel"):
         manifest[fact] = (made / fact).read_text().strip()
+    manifest["command_line"] = command_line = (made / "cmdline").read_text().strip()
     if launch:
-        measurement = launch.digest((made / "image.efi").read_bytes())
+        measurement = launch.digest((made / "vmlinuz").read_bytes(), (made / "initrd").read_bytes(), command_line)
         manifest["sev-snp"] = {"measurement": measurement, "vcpus": launch.vcpus, "vcpu_type": launch.vcpu_type}
         (made / "firmware.fd").write_bytes(launch.firmware.content)
         (made / "policy.toml").write_text(
-            f"# firmware.fd and image.efi under QEMU with kernel-hashes=on and {launch.vcpus} x {launch.vcpu_type}.\n"
+            "# firmware.fd, vmlinuz, initrd and cmdline, "
+            f"under QEMU with kernel-hashes=on and {launch.vcpus} x {launch.vcpu_type}.\n"
             "# Add [[sev-snp.floors]] from AMD's bulletins: without them, old firmware passes.\n"
             f'[sev-snp]\nmeasurements = ["{measurement}"]\n'
         )

@@ -1,4 +1,8 @@
-"""The SEV-SNP launch digest of a kernel image that QEMU boots directly, with kernel-hashes=on."""
+"""The SEV-SNP launch digest of a kernel, initrd and command line that QEMU boots directly, with kernel-hashes=on.
+
+Not of the unified kernel image: its stub appends SMBIOS strings to the command line unless it detects a confidential
+guest, and under SEV-SNP no register would show that it had.
+"""
 
 import hashlib
 import struct
@@ -32,7 +36,7 @@ class _PageType(IntEnum):
 
 @dataclass(frozen=True)
 class Launch:
-    """What the digest depends on, besides the kernel image."""
+    """What the digest depends on, besides the image."""
 
     firmware: Firmware
     vcpus: int
@@ -46,22 +50,22 @@ class Launch:
             raise Failure(f"`vcpu_type` is {vcpu_type!r}, and must be one of {', '.join(_SIGNATURES)}")
         return cls(Firmware.read(firmware), vcpus, vcpu_type)
 
-    def digest(self, kernel: bytes) -> str:
+    def digest(self, kernel: bytes, initrd: bytes, command_line: str) -> str:
         """Chains the PAGE_INFO of each page, as the secure processor does in SNP_LAUNCH_UPDATE."""
         digest = bytes(48)
-        for kind, address, content in self._pages(kernel):
+        for kind, address, content in self._pages(_hash_table(kernel, initrd, command_line)):
             measured = hashlib.sha384(content).digest() if content else bytes(48)
             digest = hashlib.sha384(struct.pack("<48s48sHB5xQ", digest, measured, 0x70, kind, address)).digest()
         return digest.hex()
 
-    def _pages(self, kernel: bytes) -> Iterator[tuple[_PageType, int, bytes]]:
+    def _pages(self, hash_table: bytes) -> Iterator[tuple[_PageType, int, bytes]]:
         content = self.firmware.content
         for offset in range(0, len(content), PAGE):
             yield _PageType.NORMAL, (1 << 32) - len(content) + offset, content[offset : offset + PAGE]
         for section in self.firmware.sections:
             match section.kind:
                 case Kind.KERNEL_HASHES:
-                    page = bytes(self.firmware.hash_table % PAGE) + hash_table(kernel)
+                    page = bytes(self.firmware.hash_table % PAGE) + hash_table
                     yield _PageType.NORMAL, section.address, page.ljust(PAGE, b"\0")
                 case Kind.SECRETS:
                     yield _PageType.SECRETS, section.address, b""
@@ -75,9 +79,8 @@ class Launch:
             yield _PageType.VMSA, _VMSA_ADDRESS, _vmsa(entry, _SIGNATURES[self.vcpu_type])
 
 
-def hash_table(kernel: bytes) -> bytes:
-    """QEMU is given no command line and no initrd: both are inside the kernel image."""
-    blobs = ((_COMMAND_LINE, b"\0"), (_INITRD, b""), (_KERNEL, kernel))
+def _hash_table(kernel: bytes, initrd: bytes, command_line: str) -> bytes:
+    blobs = ((_COMMAND_LINE, command_line.encode() + b"\0"), (_INITRD, initrd), (_KERNEL, kernel))
     return _entry(_TABLE, b"".join(_entry(guid, hashlib.sha256(blob).digest()) for guid, blob in blobs))
 
 

@@ -75,11 +75,11 @@ class Qemu:
 
 
 def direct(image: Path, disk: Path | None = None) -> list[Word]:
+    """As an SEV-SNP guest is launched."""
     return [
-        "-kernel",
-        image / "image.efi",
-        "-drive",
-        f"file={disk or image / 'disk.raw'},format=raw,if=virtio,readonly=on",
+        *("-kernel", image / "vmlinuz", "-initrd", image / "initrd"),
+        *("-append", (image / "cmdline").read_text().strip()),
+        *("-drive", f"file={disk or image / 'disk.raw'},format=raw,if=virtio,readonly=on"),
     ]
 
 

@@ -28,6 +28,7 @@ def test_a_guest_is_set_up_and_called_loses_power_and_passes_the_audit(operator,
         *new_state_disk(tmp_path / "state.raw"),
         *("-smbios", f"type=1,serial={measurement}"),
         *("-smbios", "type=11,value=io.systemd.credential:from-smbios=1"),
+        *("-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra=from-smbios"),
     ]
 
     def admin(verb, guest, *arguments):
@@ -149,9 +150,10 @@ def check_inside(guest):
     assert [name for name, state in units.items() if state == "failed"] == []
     running = {name for name, state in units.items() if state == "running" and name.endswith(".service")}
     expected = {f"{name}.service" for name in [*SERVICES, "systemd-journald", "probe", "simulator"]}
-    # So there is no getty, and no other server.
     assert running == expected
+    assert facts["logins"] == []
     assert facts["credentials"] == []
+    assert "from-smbios" not in facts["command_line"]
     assert facts["sysrq"] == "0"
     assert facts["has_gcm"], "sev_guest would not load"
     assert {"ro", "nosuid"} <= set(facts["daemon_mounts"]["/"])

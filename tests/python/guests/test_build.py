@@ -13,9 +13,10 @@ from .commands import run
 from .operators import CONFIG, REPOSITORY, manifest, replace
 
 
-def independent_digest(firmware, kernel, vcpus=2, vcpu_type="EPYC-Milan"):
+def independent_digest(image, vcpus=2, vcpu_type="EPYC-Milan"):
     flags = ["--mode=snp", f"--vcpus={vcpus}", f"--vcpu-type={vcpu_type}", "--output-format=hex"]
-    return run("sev-snp-measure", *flags, "--ovmf", firmware, "--kernel", kernel)
+    files = ["--ovmf=firmware.fd", "--kernel=vmlinuz", "--initrd=initrd"]
+    return run("sev-snp-measure", *flags, *files, "--append", (image / "cmdline").read_text().strip(), cwd=image)
 
 
 def pinned_digest(image):
@@ -53,20 +54,21 @@ def test_a_second_build_elsewhere_gives_the_same_bytes(operator, production, fol
 
     assert manifest(folder / "out") == manifest(production)
     files = manifest(production)["files"]
-    assert files.keys() == {"image.efi", "disk.raw", "firmware.fd", "policy.toml"}
+    assert files.keys() == {"image.efi", "disk.raw", "vmlinuz", "initrd", "cmdline", "firmware.fd", "policy.toml"}
     for name, digest in files.items():
         assert hashlib.sha256((folder / "out" / name).read_bytes()).hexdigest() == digest
 
 
 def test_the_launch_digest_is_that_of_sev_snp_measure(production):
-    assert pinned_digest(production) == independent_digest(production / "firmware.fd", production / "image.efi")
+    assert pinned_digest(production) == independent_digest(production)
 
 
 @pytest.mark.parametrize(("vcpus", "vcpu_type"), [(1, "EPYC-v4"), (4, "EPYC-Genoa"), (64, "EPYC-Turin")])
 def test_so_is_the_digest_for_other_vcpus(production, vcpus, vcpu_type):
-    firmware, kernel = production / "firmware.fd", production / "image.efi"
-    ours = Launch.read(firmware, vcpus, vcpu_type).digest(kernel.read_bytes())
-    assert ours == independent_digest(firmware, kernel, vcpus, vcpu_type)
+    kernel, initrd = ((production / name).read_bytes() for name in ("vmlinuz", "initrd"))
+    launch = Launch.read(production / "firmware.fd", vcpus, vcpu_type)
+    ours = launch.digest(kernel, initrd, manifest(production)["command_line"])
+    assert ours == independent_digest(production, vcpus, vcpu_type)
 
 
 def test_one_byte_of_config_changes_the_digest(operator, production, folder):
@@ -75,7 +77,7 @@ def test_one_byte_of_config_changes_the_digest(operator, production, folder):
     for fact in ("root_hash", "config_digest"):
         assert manifest(image)[fact] != manifest(production)[fact]
     assert pinned_digest(image) != pinned_digest(production)
-    assert pinned_digest(image) == independent_digest(image / "firmware.fd", image / "image.efi")
+    assert pinned_digest(image) == independent_digest(image)
 
 
 def test_firmware_that_would_not_measure_the_image_is_refused(operator, qemu, folder):

@@ -1,6 +1,7 @@
 """Runs in the test's guest: tells the test what it sees, and stands in for DNS, NTP and AMD's key service."""
 
 import json
+import shutil
 import socket
 import struct
 import subprocess
@@ -54,6 +55,8 @@ def facts() -> bytes:
             "daemon_mounts": {mount.split()[1]: mount.split()[3].split(",") for mount in mounts},
             "credentials": [path.name for path in Path("/run/credentials").glob("@*/*")],
             "synchronized": Path("/run/systemd/timesync/synchronized").exists(),
+            "command_line": Path("/proc/cmdline").read_text(),
+            "logins": [name for name in ("agetty", "getty", "login", "sulogin") if shutil.which(name)],
             "sysrq": Path("/proc/sys/kernel/sysrq").read_text().strip(),
             "agent_listens": f"0100007F:{9999:04X} 00000000:0000" in Path("/proc/net/tcp").read_text(),
             "has_gcm": has_gcm(),
