@@ -92,10 +92,12 @@ async fn twenty_power_cuts_under_load_lose_no_acknowledged_entry() {
         }));
         // Every other cut also meets the sealing and archiving of segments.
         let archiving = async {
-            while round % 2 == 1 {
+            if round % 2 == 0 {
+                return std::future::pending::<()>().await;
+            }
+            loop {
                 node.ctl_ok(&format!("ledger archive {folders} --seal")).await;
             }
-            std::future::pending::<()>().await;
         };
         let power_cut = async {
             let enough = acknowledged.borrow().len() + 10 + round * 37 % 50;
