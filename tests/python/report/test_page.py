@@ -96,7 +96,7 @@ def test_a_partial_bundle_never_reads_as_complete(folder, show):
     done = demo.run("export", "--state-dir", "database/state", "--until", "2001-01-01T00:00:00Z", "--out", "part")
     assert done.returncode == 0, done.stderr
     policy = demo.path / "audit-policy.toml"
-    allowed = 'allowed_gaps = ["PARTIAL_BUNDLE", "MISSING_DECISION"]'
+    allowed = 'allowed_gaps = ["PARTIAL_BUNDLE", "MISSING_CONTEXT"]'
     policy.write_text(policy.read_text().replace("allowed_gaps = []", allowed))
 
     page = show(demo.report("planner.bundle", "researcher.bundle", "part"))
