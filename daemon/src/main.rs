@@ -1,14 +1,13 @@
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::{self, PathBuf},
     process::ExitCode,
 };
 
 use ca2ad::{attestation::derived_key, config::Config, dev, server};
-use ca2ad_service::{activation, notify};
+use ca2ad_service::{activation, notify, process};
 use clap::{Parser, Subcommand};
-use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 // A call makes many small JSON values, on which glibc's allocator spent a sixth of the daemon's time.
 #[global_allocator]
@@ -48,7 +47,8 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
-    protect_process()?;
+    process::protect()?;
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     match (arguments.command, arguments.config) {
         (Some(Command::CheckConfig { file }), _) => check(&Config::load(&file)?),
         (Some(Command::Dev { dir }), _) => {
@@ -78,19 +78,7 @@ fn check(config: &Config) -> anyhow::Result<()> {
 }
 
 fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
-    let filter = EnvFilter::builder().with_env_var("CA2AD_LOG").with_default_directive(LevelFilter::INFO.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
-    // Its own error reports go to standard error with a macro that panics if that is closed or full.
-    log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    process::start_log();
     let inherited = activation::unix_listener(&config.socket)?;
     tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited, derived_key::from_device, ready))
-}
-
-fn protect_process() -> io::Result<()> {
-    // No core dump, and no ptrace by other processes of the same uid.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    // A few uids at their connection limit would pass the usual soft limit of 1024.
-    let files = getrlimit(Resource::Nofile);
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?)
 }

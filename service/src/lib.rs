@@ -1,7 +1,8 @@
-//! What the daemon and the gateway share as systemd services. Without a service manager, none of it does anything.
+//! What the daemon and the gateway share as systemd services. Only [`process`] does anything without a service manager.
 
 #![doc(hidden)]
 
 pub mod activation;
 pub mod credentials;
 pub mod notify;
+pub mod process;

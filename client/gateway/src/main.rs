@@ -25,15 +25,13 @@ mod skills;
 mod tls;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
-use ca2ad_service::{activation, credentials, notify};
+use ca2ad_service::{activation, credentials, notify, process};
 use clap::{Parser, Subcommand};
-use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::config::Config;
 
@@ -85,19 +83,8 @@ fn check(config: Config) -> anyhow::Result<()> {
 }
 
 fn serve(config: Config) -> anyhow::Result<()> {
-    // Plaintext is in our memory, so there is no core dump, and no ptrace by other processes of the same uid.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-
-    let level = EnvFilter::builder().with_env_var("CA2AD_LOG").with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(level.from_env_lossy())
-        .with_writer(io::stderr)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+    process::protect()?;
+    process::start_log();
     let inherited = activation::tcp_listener(config.listen)?;
     tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited))
 }
