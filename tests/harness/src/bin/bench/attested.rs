@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::report::{Spread, table};
+use crate::figures::{Spread, table};
 
 const CLIENTS: usize = 64;
 const STRANGERS: usize = 16;

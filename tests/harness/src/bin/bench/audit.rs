@@ -109,7 +109,7 @@ fn audit(dir: &Path, bundles: &[PathBuf], is_whole: bool) -> Result<Measured> {
     while child.try_wait()?.is_none() {
         // A process that has just ended has no memory to tell of.
         peak_mib = usage::peak_mib(child.id()).unwrap_or(peak_mib);
-        cpu = usage::cpu(child.id())?;
+        cpu = usage::cpu(child.id()).unwrap_or(cpu);
         thread::sleep(Duration::from_millis(10));
     }
     let seconds = start.elapsed().as_secs_f64();

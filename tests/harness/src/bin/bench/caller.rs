@@ -1,12 +1,10 @@
 //! Makes the requests and checks the answers, with the same code for both servers.
 
-use std::fmt;
-
 use anyhow::{Context, Result, bail, ensure};
 use ca2ad_ledger::{event::Event, receipt::Receipt};
 use ca2ad_profile::{
     chain::{Moment, Trust, VerifiedChain},
-    crypto::{Digest, PublicKey, SigningKey, random, random_id},
+    crypto::{ChannelSecret, Digest, PublicKey, SigningKey, random, random_id},
     extension::identity::LogId,
     message::Binding,
     offer::{Appraised, Assurance, Expected, NoVerifier, Offer, Role},
@@ -14,84 +12,67 @@ use ca2ad_profile::{
     trace::{Draft, Facts, Runtime, did_of},
 };
 use ca2ad_tests::{Root, now, terms};
-use serde::Serialize;
 use serde_json::json;
 
-use crate::servers::Answer;
+use crate::{connection::Answer, rows::Case};
 
 pub const SCOPE: [&str; 4] = ["db.read", "db.write", "search", "summarise"];
-const PAYLOAD_BYTES: usize = 1024;
-
-/// A server, and the kind of request that it gets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    Reference,
-    /// ca2ad, given what the reference is given.
-    SameFormat,
-    /// The same with a chain that ca2ad has never seen, and so must verify and store.
-    NewChain,
-    /// ca2ad with an HPKE box, the caller's TRACE record and a receipt.
-    Extension,
-}
-
-impl Subject {
-    pub const ALL: [Self; 4] = [Self::Reference, Self::SameFormat, Self::NewChain, Self::Extension];
-
-    pub fn entries_per_call(self) -> u64 {
-        match self {
-            Self::Reference => 0,
-            Self::SameFormat | Self::Extension => 1,
-            Self::NewChain => 2,
-        }
-    }
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Reference => "reference",
-            Self::SameFormat => "ca2ad",
-            Self::NewChain => "ca2ad, new chain",
-            Self::Extension => "ca2ad, extension",
-        })
-    }
-}
+/// What the last credential of every chain grants.
+const LEAF_SCOPE: [&str; 2] = [SCOPE[2], SCOPE[3]];
 
 pub struct Caller {
     root: Root,
     holder: SigningKey,
-    chain: VerifiedChain,
+    /// The repeated ones, from one credential up.
+    chains: Vec<VerifiedChain>,
 }
 
 /// What a request's answer must fit.
 pub struct Expectation {
-    subject: Subject,
+    case: Case,
     pending: Pending,
-    payload: [u8; PAYLOAD_BYTES],
+    pub payload: Digest,
 }
 
 impl Caller {
     pub fn new() -> Result<Self> {
-        let (root, holder) = (Root::generate(), SigningKey::generate());
-        Ok(Self { chain: three_credentials(&root, holder.public())?, root, holder })
+        let mut caller = Self { root: Root::generate(), holder: SigningKey::generate(), chains: Vec::new() };
+        caller.chains = (1..=8).map(|credentials| caller.new_chain(credentials)).collect::<Result<_>>()?;
+        Ok(caller)
     }
 
     pub fn root(&self) -> PublicKey {
         self.root.public()
     }
 
-    pub fn prepare(&self, subject: Subject, mut offer: Offer, nonce: &str) -> Result<(Vec<u8>, Expectation)> {
-        if subject != Subject::Extension {
+    /// Every key between the root and the holder is new.
+    pub fn new_chain(&self, credentials: usize) -> Result<VerifiedChain> {
+        let between: Vec<_> = (1..credentials).map(|_| SigningKey::generate()).collect();
+        let terms_at = |depth: usize| match between.get(depth) {
+            Some(subject) => terms(subject.public(), &SCOPE[depth.min(1)..]),
+            None => terms(self.holder.public(), &LEAF_SCOPE),
+        };
+        let mut chain = self.root.issue_on(terms_at(0));
+        for (issuer, depth) in between.iter().zip(1..) {
+            chain = chain.delegate(issuer, terms_at(depth))?;
+        }
+        let (roots, at) = (&[self.root()], Moment::Live(now()));
+        Ok(chain.verify(&Trust { roots, max_depth: 8, at, revocations: Default::default(), cache: None })?)
+    }
+
+    pub fn prepare(&self, case: Case, mut offer: Offer, nonce: &str) -> Result<(Vec<u8>, Expectation)> {
+        if case != Case::Extension {
             // Like the reference's client, which does not see our extension.
             offer.signature = None;
         }
         let peer = appraise(offer, nonce)?;
-        let chain = match subject {
-            Subject::NewChain => three_credentials(&self.root, self.holder.public())?,
-            _ => self.chain.clone(),
+        let challenge = peer.offer().challenge.as_deref().context("the offer has no challenge")?;
+        let chain = match case.has_new_chain() {
+            true => self.new_chain(case.credentials())?,
+            false => self.chains[case.credentials() - 1].clone(),
         };
-        let payload = random();
+        let own_key = (case == Case::Mutual).then(ChannelSecret::generate);
+        let payload = random::<1024>().repeat(case.payload_kib());
         let facts = Facts {
             model_provider: "example".into(),
             model_id: "model-1".into(),
@@ -100,7 +81,7 @@ impl Caller {
         };
         let call = Call {
             peer: &peer,
-            challenge: peer.offer().challenge.as_deref().context("the offer has no challenge")?,
+            challenge,
             binding: Binding::Reference,
             message: json!({}),
             holder: &self.holder,
@@ -111,7 +92,7 @@ impl Caller {
             parent: None,
             onward: None,
             held_size: None,
-            own_offer: None,
+            own_offer: own_key.as_ref().map(|key| (Offer::software(key.public(), challenge, Role::Caller), key)),
             trace: Draft {
                 issued_at: now(),
                 subject: &did_of(self.holder.public()),
@@ -122,7 +103,7 @@ impl Caller {
             log_id: LogId(random()),
         };
         let prepared = call.prepare()?;
-        Ok((prepared.bytes, Expectation { subject, pending: prepared.pending, payload }))
+        Ok((prepared.bytes, Expectation { case, pending: prepared.pending, payload: Digest::of(&payload) }))
     }
 }
 
@@ -137,11 +118,7 @@ impl Expectation {
         if let Some((code, message)) = verdict.refusal {
             bail!("refused with {code}: {message}");
         }
-        ensure!(
-            self.subject == Subject::Reference || answer.payload.as_deref() == Some(&self.payload),
-            "the payload did not arrive as it was sent"
-        );
-        if self.subject == Subject::Extension {
+        if self.case == Case::Extension {
             let receipt = Receipt::verify(&verdict.receipt.context("the verdict has no receipt")?)?;
             ensure!(
                 matches!(&receipt.entry().event, Event::Admission(entry) if entry.hop.call_id == self.pending.call_id()),
@@ -150,20 +127,4 @@ impl Expectation {
         }
         Ok(())
     }
-}
-
-fn three_credentials(root: &Root, holder: PublicKey) -> Result<VerifiedChain> {
-    let (first, second) = (SigningKey::generate(), SigningKey::generate());
-    let chain = root
-        .issue(first.public(), &SCOPE)
-        .delegate(&first, terms(second.public(), &SCOPE[1..]))?
-        .delegate(&second, terms(holder, &SCOPE[2..]))?;
-    let roots = &[root.public()];
-    Ok(chain.verify(&Trust {
-        roots,
-        max_depth: 2,
-        at: Moment::Live(now()),
-        revocations: Default::default(),
-        cache: None,
-    })?)
 }

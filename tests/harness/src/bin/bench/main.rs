@@ -2,25 +2,30 @@
 
 mod attested;
 mod audit;
+mod backend;
 mod caller;
+mod calls;
+mod connection;
+mod figures;
 mod load;
 mod mandates;
-mod report;
+mod primitives;
+mod rows;
 mod servers;
+mod targets;
 mod usage;
 
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
+use serde_json::{Map, Value, json};
 
 use crate::{
-    caller::{Caller, Subject},
-    report::{Memory, Report},
-    servers::Servers,
+    calls::Calls,
+    rows::{BUSY, Case, Row, Server},
+    targets::Targets,
 };
-
-const CLIENTS: [usize; 2] = [1, 64];
 
 /// Measures ca2ad beside the Python reference.
 #[derive(Parser)]
@@ -35,7 +40,7 @@ struct Options {
     /// How often each row is measured.
     #[arg(long, default_value_t = 5, default_value_if("quick", "true", "1"), value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Calls in each measurement. All must be made within a challenge's lifetime of ten minutes.
+    /// Calls in each measurement of the usual call; other rows make fewer. All must be made within a challenge's lifetime of ten minutes.
     #[arg(long, default_value_t = 2000, default_value_if("quick", "true", "100"), value_parser = value_parser!(u16).range(100..))]
     calls: u16,
     /// A folder on the disk that the ledger should sync to [default: the build's folder].
@@ -53,6 +58,18 @@ struct Options {
     /// Measures only the AP2 chain, which needs no server and no disk.
     #[arg(long)]
     only_mandates: bool,
+    /// Measures only the calls of these servers.
+    #[arg(long, value_delimiter = ',')]
+    server: Vec<Server>,
+    /// Measures only these calls.
+    #[arg(long, value_delimiter = ',')]
+    case: Vec<Case>,
+    /// Measures only the calls, with these numbers of clients [default: 1,64].
+    #[arg(long, value_delimiter = ',', value_parser = value_parser!(u16).range(1..=200))]
+    clients: Vec<u16>,
+    /// Has `perf record` write the last measurement's server to this file.
+    #[arg(long, value_name = "FILE")]
+    perf: Option<PathBuf>,
     /// The reference's listen queue. It ships with 5, which leaves most of 64 clients waiting for TCP's retries.
     #[arg(long, default_value_t = 128)]
     reference_backlog: u16,
@@ -62,78 +79,69 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    let mandates = mandates::measure(options.rounds, options.calls.into()).context("the AP2 chain")?;
-    if options.only_mandates {
-        print!("{mandates}");
-        if options.json {
-            println!("{}", serde_json::json!({"mandates": mandates}));
-        }
-        return Ok(());
-    }
+    let only_calls = !(options.server.is_empty() && options.case.is_empty() && options.clients.is_empty());
+    let is_whole = !(only_calls || options.only_audit || options.only_mandates);
+    let rows = options.rows();
+    ensure!(!rows.is_empty(), "no row has that server, case and number of clients");
     let built = env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
     let disk = options.disk.as_ref().unwrap_or(&built);
     ensure!(
-        options.quick || !usage::is_in_memory(disk)?,
+        options.quick || options.only_mandates || !usage::is_in_memory(disk)?,
         "{} is in memory, where a sync costs nothing: name a real disk with --disk",
         disk.display()
     );
 
-    let audit = || audit::measure(disk, options.audit_entries.max(160), if options.quick { 0.1 } else { 3.0 });
-    let audit = (options.audit_entries > 0).then(audit).transpose().context("the audit")?;
-    if options.only_audit {
-        audit.iter().for_each(|audit| print!("{audit}"));
-        if options.json {
-            println!("{}", serde_json::json!({"audit": audit}));
-        }
-        return Ok(());
+    let (mut targets, mut figures, mut json) = (Targets::default(), String::new(), Map::new());
+    if is_whole || only_calls {
+        let calls: Calls = calls::measure(&options, disk, rows).await?;
+        targets.add_calls(&calls);
+        figures += &calls.to_string();
+        json = calls.to_json();
     }
-
-    let caller = Caller::new()?;
-    let servers = Servers::start(disk, caller.root(), options.reference_backlog).await?;
-    let at_start = resident(&servers).await?;
-    // Lets both load their code and size their pools, and ca2ad store the chain.
-    for subject in Subject::ALL {
-        load::warm_up(&servers, &caller, subject).await.with_context(|| format!("warming up {subject}"))?;
-    }
-
-    let mut samples = Vec::new();
-    let mut order = Subject::ALL;
-    for round in 1..=options.rounds {
-        eprintln!("round {round} of {}", options.rounds);
-        for clients in CLIENTS {
-            for subject in order {
-                let sample = load::measure(&servers, &caller, subject, clients, options.calls.into()).await;
-                samples.push(sample.with_context(|| format!("{subject}, with {clients} clients"))?);
-            }
-        }
-        order.rotate_left(1);
-    }
-
-    let report = Report { calls: options.calls, samples, at_start, after_load: resident(&servers).await? };
-    drop(servers);
-    let attested = match options.no_attestation {
-        true => None,
-        false => Some(attested::measure(disk, options.rounds, options.calls.into()).await.context("attested calls")?),
+    let mut add = |name: &str, part: Option<(String, Value)>| {
+        let (text, value) = part.unwrap_or_default();
+        figures += &text;
+        json.insert(name.to_owned(), value);
     };
+    let (rounds, calls) = (options.rounds, options.calls);
+    let attested = match is_whole && !options.no_attestation {
+        true => Some(attested::measure(disk, rounds, calls.into()).await.context("attested calls")?),
+        false => None,
+    };
+    add("attested", attested.map(printed));
+    let audit = || audit::measure(disk, options.audit_entries.max(160), if options.quick { 0.1 } else { 3.0 });
+    let audit = ((is_whole || options.only_audit) && options.audit_entries > 0).then(audit);
+    add("audit", audit.transpose().context("the audit")?.map(printed));
+    let mandates = (is_whole || options.only_mandates).then(|| mandates::measure(rounds, calls.into()));
+    add("mandates", mandates.transpose().context("the AP2 chain")?.map(printed));
+
     if options.quick {
         println!("A quick run on debug binaries: these figures mean nothing.\n");
     }
-    print!("{report}");
-    attested.iter().for_each(|attested| print!("{attested}"));
-    audit.iter().for_each(|audit| print!("{audit}"));
-    print!("{mandates}");
+    print!("{targets}{figures}");
     if options.json {
-        let mut json = report.to_json();
-        json["audit"] = serde_json::to_value(audit)?;
-        json["mandates"] = serde_json::to_value(mandates)?;
-        json["attested"] = serde_json::to_value(attested)?;
-        println!("{json}");
+        println!("{}", Value::from(json));
     }
     Ok(())
 }
 
-async fn resident(servers: &Servers) -> Result<Memory> {
-    let [ca2ad, reference] = [Subject::SameFormat, Subject::Reference].map(|subject| servers.pid(subject));
-    usage::settled_cpu(ca2ad).await?;
-    Ok(Memory { ca2ad: usage::resident_mib(ca2ad)?, reference: usage::resident_mib(reference)? })
+fn printed(part: impl ToString + serde::Serialize) -> (String, Value) {
+    (part.to_string(), json!(part))
+}
+
+impl Options {
+    fn rows(&self) -> Vec<Row> {
+        fn allows<T: PartialEq>(chosen: &[T], value: T) -> bool {
+            chosen.is_empty() || chosen.contains(&value)
+        }
+        let mut clients: Vec<_> = self.clients.iter().copied().map(usize::from).collect();
+        clients.sort_unstable();
+        clients.dedup();
+        let mut rows = Row::all(if clients.is_empty() { &[1, BUSY] } else { &clients });
+        let chosen: Vec<_> = rows.iter().copied().filter(|row| allows(&self.case, row.case)).collect();
+        rows.retain(|&row| {
+            allows(&self.server, row.server) && chosen.iter().any(|&it| row == it || row == it.baseline())
+        });
+        rows
+    }
 }

@@ -3,32 +3,34 @@
 use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use nix::{time::clock_getcpuclockid, unistd::Pid};
 use tokio::time::sleep;
 
-/// `USER_HZ` is 100 on every architecture that Rust supports.
-const TICK: Duration = Duration::from_millis(10);
-/// Longer than the period of any background work in either server.
-const QUIET: Duration = Duration::from_millis(1100);
+/// A process is idle once it takes less than [`IDLE_CPU`] in this time. What a server puts off, it starts sooner.
+const QUIET: Duration = Duration::from_millis(60);
+const IDLE_CPU: Duration = Duration::from_micros(500);
 
-/// User and system time of all threads, those that have ended included.
+/// User and system time of all threads, those that have ended included, to the nanosecond.
 pub fn cpu(pid: u32) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // The second field is the command in brackets. utime and stime are the 14th and 15th.
-    let (_, from_third) = stat.rsplit_once(')').context("stat has no command")?;
-    let ticks: Result<u32, _> = from_third.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum();
-    Ok(TICK * ticks?)
+    Ok(clock_getcpuclockid(Pid::from_raw(pid.try_into()?))?.now()?.into())
 }
 
-/// [`cpu`] once it has stopped rising, so that work put off until after the answers is counted.
-pub async fn settled_cpu(pid: u32) -> Result<Duration> {
-    for _ in 0..120 {
-        let before = cpu(pid)?;
+/// [`cpu`] of each once it has stopped rising, so that work put off until after the answers is counted.
+pub async fn settled_cpu(pids: &[u32]) -> Result<Vec<Duration>> {
+    let each = || pids.iter().copied().map(cpu).collect::<Result<Vec<_>>>();
+    for _ in 0..2000 {
+        let before = each()?;
         sleep(QUIET).await;
-        if cpu(pid)? == before {
-            return Ok(before);
+        let after = each()?;
+        if before.iter().zip(&after).all(|(before, after)| *after < *before + IDLE_CPU) {
+            return Ok(after);
         }
     }
-    bail!("process {pid} is still busy two minutes after its last request")
+    bail!("one of the processes {pids:?} is still busy two minutes after its last request")
+}
+
+pub fn microseconds_each(time: Duration, count: usize) -> f64 {
+    time.as_secs_f64() * 1e6 / count as f64
 }
 
 pub fn resident_mib(pid: u32) -> Result<f64> {
