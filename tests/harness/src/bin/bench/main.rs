@@ -7,22 +7,24 @@ mod caller;
 mod calls;
 mod connection;
 mod figures;
+mod filler;
 mod load;
 mod mandates;
+mod plot;
 mod primitives;
 mod rows;
+mod scale;
 mod servers;
 mod targets;
 mod usage;
 
-use std::{env, path::PathBuf};
+use std::{env, fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    calls::Calls,
     rows::{BUSY, Case, Row, Server},
     targets::Targets,
 };
@@ -52,6 +54,12 @@ struct Options {
     /// Entries in the larger audit. Each takes about 2 KiB of the disk. 0 leaves the audit out.
     #[arg(long, default_value_t = 1_000_000, default_value_if("quick", "true", "800"))]
     audit_entries: u64,
+    /// Entries in the larger of two ledgers. Each takes about 2 KiB of the disk. 0 leaves them out.
+    #[arg(long, default_value_t = 1_000_000, default_value_if("quick", "true", "1000"))]
+    scale_entries: u64,
+    /// Measures only those ledgers.
+    #[arg(long)]
+    only_scale: bool,
     /// Measures only the audit.
     #[arg(long)]
     only_audit: bool,
@@ -67,6 +75,9 @@ struct Options {
     /// Measures only the calls, with these numbers of clients [default: 1,64].
     #[arg(long, value_delimiter = ',', value_parser = value_parser!(u16).range(1..=200))]
     clients: Vec<u16>,
+    /// Draws the calls' CPU in this SVG file [default: benchmark.svg in the build's folder].
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     /// Has `perf record` write the last measurement's server to this file.
     #[arg(long, value_name = "FILE")]
     perf: Option<PathBuf>,
@@ -80,7 +91,7 @@ struct Options {
 async fn main() -> Result<()> {
     let options = Options::parse();
     let only_calls = !(options.server.is_empty() && options.case.is_empty() && options.clients.is_empty());
-    let is_whole = !(only_calls || options.only_audit || options.only_mandates);
+    let is_whole = !(only_calls || options.only_scale || options.only_audit || options.only_mandates);
     let rows = options.rows();
     ensure!(!rows.is_empty(), "no row has that server, case and number of clients");
     let built = env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
@@ -93,10 +104,12 @@ async fn main() -> Result<()> {
 
     let (mut targets, mut figures, mut json) = (Targets::default(), String::new(), Map::new());
     if is_whole || only_calls {
-        let calls: Calls = calls::measure(&options, disk, rows).await?;
+        let calls = calls::measure(&options, disk, rows).await?;
         targets.add_calls(&calls);
         figures += &calls.to_string();
         json = calls.to_json();
+        let file = options.plot.clone().unwrap_or(built.join("benchmark.svg"));
+        fs::write(&file, plot::svg(&calls)?).with_context(|| format!("cannot write {}", file.display()))?;
     }
     let mut add = |name: &str, part: Option<(String, Value)>| {
         let (text, value) = part.unwrap_or_default();
@@ -104,6 +117,12 @@ async fn main() -> Result<()> {
         json.insert(name.to_owned(), value);
     };
     let (rounds, calls) = (options.rounds, options.calls);
+    if (is_whole || options.only_scale) && options.scale_entries > 0 {
+        let scale = scale::measure(disk, options.scale_entries.max(1000), rounds, calls.into()).await;
+        let scale = scale.context("the large ledger")?;
+        scale.judge(&mut targets);
+        add("scale", Some(printed(scale)));
+    }
     let attested = match is_whole && !options.no_attestation {
         true => Some(attested::measure(disk, rounds, calls.into()).await.context("attested calls")?),
         false => None,
