@@ -3,6 +3,7 @@
 //! Between the two there can be a gap, while sled is rebuilt or cannot be written. Searches then read that
 //! part of the log, so the index is never needed for a right answer.
 
+mod sieve;
 mod table;
 mod terms;
 
@@ -115,6 +116,7 @@ impl Index {
 
     /// Keeps sled up with the log until [`Self::stop`]. Runs on a thread of its own.
     pub fn run(&self, log: &Log) {
+        self.make_sieves(log);
         loop {
             let mut state = self.state.lock();
             self.changed.wait_while(&mut state, |state| !state.stopping && !state.has_work());
@@ -136,6 +138,16 @@ impl Index {
     pub fn stop(&self) {
         self.state.lock().stopping = true;
         self.changed.notify_one();
+    }
+
+    /// Not part of the start, because searches are only slower without them.
+    fn make_sieves(&self, log: &Log) {
+        let state = self.state.lock();
+        let (table, size) = (state.table.clone(), state.indexed);
+        drop(state);
+        if let Some(Err(fault)) = table.map(|table| table.make_sieves(size)) {
+            self.state.lock().fail(log, &fault);
+        }
     }
 
     /// Opens the table or adds a span to it. False if that failed.

@@ -100,6 +100,10 @@ impl Query {
             && self.groups.iter().all(|group| group.iter().any(|key| summary.keys.contains(key)))
     }
 
+    pub fn bounds_time(&self) -> bool {
+        (self.since_ms, self.until_ms) != (0, u64::MAX)
+    }
+
     pub fn overlaps(&self, times: &RangeInclusive<u64>) -> bool {
         *times.end() >= self.since_ms && *times.start() < self.until_ms
     }
