@@ -12,6 +12,7 @@ mod failure;
 mod files;
 mod handles;
 pub mod keys;
+mod metrics;
 mod node;
 mod rpc;
 pub mod server;

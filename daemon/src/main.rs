@@ -5,7 +5,7 @@ use std::{
 };
 
 use ca2ad::{attestation::derived_key, config::Config, dev, server};
-use ca2ad_service::{activation, notify, process};
+use ca2ad_service::{activation, log, notify, process};
 use clap::{Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -78,7 +78,7 @@ fn check(config: &Config) -> anyhow::Result<()> {
 }
 
 fn serve(config: Config, ready: impl FnOnce()) -> anyhow::Result<()> {
-    process::start_log();
+    log::start()?;
     let inherited = activation::unix_listener(&config.socket)?;
     tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited, derived_key::from_device, ready))
 }

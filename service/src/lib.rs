@@ -1,8 +1,9 @@
-//! What the daemon and the gateway share as systemd services. Only [`process`] does anything without a service manager.
+//! What the daemon and the gateway share as systemd services. Only [`log`] and [`process`] do anything without a service manager.
 
 #![doc(hidden)]
 
 pub mod activation;
 pub mod credentials;
+pub mod log;
 pub mod notify;
 pub mod process;

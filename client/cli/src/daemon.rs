@@ -63,7 +63,7 @@ impl Daemon {
         }
     }
 
-    fn unreachable(&self, cause: &str) -> Failure {
+    pub fn unreachable(&self, cause: &str) -> Failure {
         let likely = "it may have stopped, be stuck, or be at its connection limit";
         let message = format_args!("no answer from ca2ad at {} ({cause}); {likely}", self.socket.display());
         Failure::new("DAEMON_UNREACHABLE", message)

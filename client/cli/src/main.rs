@@ -16,6 +16,7 @@ mod failure;
 mod files;
 mod inspect;
 mod ledger;
+mod metrics;
 mod output;
 mod payload;
 mod payments;
@@ -25,6 +26,7 @@ mod secret;
 mod show;
 mod status;
 mod tls;
+mod top;
 mod user;
 mod values;
 mod verify;
@@ -62,6 +64,8 @@ struct Cli {
 enum Verb {
     /// Show the daemon's assurance, keys, chains, ledger and warnings
     Status,
+    Top(top::Top),
+    Metrics(metrics::Metrics),
     /// Print the agent's identity key
     Identity,
     Card(card::Card),
@@ -138,6 +142,8 @@ async fn main() -> ExitCode {
     let daemon = &Daemon::new(cli.socket, cli.agent);
     let result = match cli.verb {
         Verb::Status => status::status(daemon, out).await,
+        Verb::Top(args) => args.run(daemon, out).await,
+        Verb::Metrics(args) => args.run(daemon, out).await,
         Verb::Identity => status::identity(daemon, out).await,
         Verb::Card(args) => args.run(daemon, out).await,
         Verb::Root(verb) => verb.run(out),

@@ -19,6 +19,7 @@ use serde_json::Value;
 use tokio::{net::UnixStream, time::timeout};
 
 use crate::{
+    calls,
     config::{Address, Route},
     fields, headers,
     request::Request,
@@ -243,17 +244,17 @@ pub fn task_not_found() -> Error {
 }
 
 pub fn invalid(cause: &str) -> Error {
-    tracing::warn!("the agent's reply cannot be passed on: {cause}");
+    tracing::warn!(call = calls::current(), "the agent's reply cannot be passed on: {cause}");
     Kind::InvalidAgentResponse.error(format_args!("the agent's reply cannot be passed on: {cause}"))
 }
 
 fn unreachable(cause: &(dyn StdError + 'static)) -> Error {
     let deepest = iter::successors(Some(cause), |&cause| cause.source()).last().unwrap_or(cause);
-    tracing::warn!("the connection to the agent failed: {deepest}");
+    tracing::warn!(call = calls::current(), "the connection to the agent failed: {deepest}");
     Kind::Internal.error("the connection to the agent failed").with_status(502)
 }
 
 fn silent() -> Error {
-    tracing::warn!("the agent was silent for longer than limits.agent_time");
+    tracing::warn!(call = calls::current(), "the agent was silent for longer than limits.agent_time");
     Kind::Internal.error("the agent did not answer in time").with_status(504)
 }

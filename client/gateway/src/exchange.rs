@@ -18,6 +18,7 @@ use serde_json::Value;
 use crate::{
     attached::{self, Peer},
     backend::{self, Answer, Body, Event, Passed, Reply, task_not_found},
+    calls,
     config::Route,
     fields,
     gateway::Gateway,
@@ -231,6 +232,7 @@ impl Exchange {
         }
         if !self.gateway.has_stray_tasks.swap(true, Ordering::Relaxed) {
             tracing::error!(
+                call = calls::current(),
                 "the agent did not keep a message's contextId; plain requests may no longer name or list tasks"
             );
         }

@@ -6,7 +6,7 @@ use ca2ad_a2a::errors::{Error, Kind};
 use ca2ad_client::{A2aError, Agent};
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::{administration::Relay, backend::Backend, config::Config, payments::SignedCarts};
+use crate::{administration::Relay, backend::Backend, calls, config::Config, payments::SignedCarts};
 
 pub struct Gateway {
     pub config: Config,
@@ -56,7 +56,7 @@ impl Gateway {
 
 /// The cause names local paths, so only the log gets it.
 pub fn daemon_failed(error: ca2ad_client::Error) -> Error {
-    tracing::warn!(code = error.code(), "the daemon did not serve a request: {error}");
+    tracing::warn!(call = calls::current(), code = error.code(), "the daemon did not serve a request: {error}");
     Kind::Internal.error(format_args!("the cA2A daemon did not serve the request: {}", error.code())).with_status(503)
 }
 

@@ -6,6 +6,7 @@
 mod administration;
 mod attached;
 mod backend;
+mod calls;
 mod config;
 mod exchange;
 mod fields;
@@ -30,7 +31,7 @@ use std::{
     process::ExitCode,
 };
 
-use ca2ad_service::{activation, credentials, notify, process};
+use ca2ad_service::{activation, credentials, log, notify, process};
 use clap::{Parser, Subcommand};
 
 use crate::config::Config;
@@ -84,7 +85,7 @@ fn check(config: Config) -> anyhow::Result<()> {
 
 fn serve(config: Config) -> anyhow::Result<()> {
     process::protect()?;
-    process::start_log();
+    log::start()?;
     let inherited = activation::tcp_listener(config.listen)?;
     tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited))
 }

@@ -12,6 +12,7 @@ use hyper::{Method, body, header::CONTENT_LENGTH, http::request::Parts};
 use serde_json::json;
 
 use crate::{
+    calls,
     config::Limits,
     front,
     gateway::{Gateway, daemon_failed},
@@ -60,7 +61,9 @@ async fn task(gateway: Arc<Gateway>, binding: Binding, body: Vec<u8>) -> Result<
     let routes = &gateway.config.routes;
     let incoming =
         Incoming::new(binding, body).capabilities(routes.iter().flat_map(|route| route.served_capabilities()));
-    match gateway.daemon().await?.admit_incoming(incoming).await.map_err(daemon_failed)?.decision {
+    let decision = gateway.daemon().await?.admit_incoming(incoming).await.map_err(daemon_failed)?.decision;
+    calls::log_decision(&decision);
+    match decision {
         Decision::Admitted(admission) => {
             let route = routes.iter().find(|route| route.served_capabilities().contains(&*admission.capability));
             let route = route.cloned().ok_or_else(|| bad_request("no route serves the capability"))?;

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     backend::{Event, Passed, Reply},
+    calls,
     config::Route,
     exchange::{Exchange, Replies, Sender},
     front::Arrival,
@@ -29,6 +30,7 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, arrival: Arrival) -> R
     let Arrival { route, request, body, headers, .. } = arrival;
     let incoming = Incoming::new(Binding::A2a, body).headers(&headers).capabilities(route.served_capabilities());
     let ruling = gateway.daemon().await?.admit_incoming(incoming).await.map_err(daemon_failed)?;
+    calls::log_decision(&ruling.decision);
     let (echo, activated) = ruling.negotiated.map(|agreed| (agreed.echo, agreed.activated)).unwrap_or_default();
 
     let (streams, patience) = (request.operation.streams(), gateway.config.limits.client_time);
@@ -37,7 +39,9 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, arrival: Arrival) -> R
         Decision::Admitted(admission) => {
             let call = Call { gateway, route, admission: admission.into(), activated };
             if streams && call.admission.can_seal_reply {
-                respond::stream(client, patience, |sink| call.stream(writer, sink))
+                respond::stream(client, patience, |sink| {
+                    calls::serving(call.admission.clone(), call.stream(writer, sink))
+                })
             } else {
                 writer.only(streams, writer.outer.admitted(&call.verdict().await?.body))
             }
@@ -67,11 +71,16 @@ pub struct Call {
 impl Call {
     /// Carries the call out, and returns the verdict with the whole reply.
     pub async fn verdict(&self) -> Result<Verdict, Error> {
+        calls::serving(self.admission.clone(), self.carry_out()).await
+    }
+
+    async fn carry_out(&self) -> Result<Verdict, Error> {
         let (id, replies) = self.begin(false).await;
         let reply = match replies {
             Ok(mut replies) => replies.whole().await,
             Err(error) => Reply::of(Err(error)),
         };
+        calls::log_end(reply.outcome.as_ref().err().map(|error| error.code));
         if !self.admission.can_seal_reply {
             // An acceptance is all that this caller hears, so it must not hear one for work that was not done.
             let failed = |_| Kind::Internal.error("the call was admitted, and the agent did not carry it out");
@@ -90,10 +99,14 @@ impl Call {
     async fn stream(self, writer: Writer, sink: Sink) -> Result<(), Broken> {
         sink.send(writer.event(writer.outer.working(&self.admission.verdict.body))).await?;
         let (id, replies) = self.begin(true).await;
+        let mut failure = replies.as_ref().err().map(|error| error.code);
         let last = match replies {
             Ok(mut replies) => loop {
                 let response = match replies.next().await {
-                    Some(Event::Reply(reply)) => inner_response(reply, &id),
+                    Some(Event::Reply(reply)) => {
+                        failure = reply.outcome.as_ref().err().map(|error| error.code);
+                        inner_response(reply, &id)
+                    }
                     Some(Event::Ping) => {
                         sink.send(sse::PING).await?;
                         continue;
@@ -107,6 +120,7 @@ impl Call {
             },
             Err(error) => inner_response(Reply::of(Err(error)), &id),
         };
+        calls::log_end(failure);
         sink.send(writer.chunk(self.admission.seal_last_chunk(last).await, true)?).await
     }
 

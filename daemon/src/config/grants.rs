@@ -30,12 +30,13 @@ pub enum Verb {
     ReadLedger,
     Collateral,
     Relay,
+    Metrics,
     Admin,
 }
 
 impl Verb {
     fn is_for_the_node(self) -> bool {
-        matches!(self, Self::ReadLedger | Self::Collateral | Self::Relay | Self::Admin)
+        matches!(self, Self::ReadLedger | Self::Collateral | Self::Relay | Self::Metrics | Self::Admin)
     }
 }
 

@@ -15,6 +15,7 @@ use ca2ad_profile::{
     outbound::Lineage,
     verdict::{Responder, Verdict},
 };
+use ca2ad_service::log::CALLS;
 use parking_lot::Mutex;
 
 use super::{A2aContext, Access, Agent, appraisal::appraised_offer, provenance::signed_trace};
@@ -143,7 +144,7 @@ impl Access<'_> {
             Decision::Plain => None,
             Decision::Rejected(error) => {
                 *agent.tasks.unrecorded_refusals.lock().entry(error.code.name()).or_default() += 1;
-                tracing::debug!(agent = agent.name, code = error.code.name(), cause = %error, "refused an unproven request");
+                tracing::debug!(target: CALLS, agent = agent.name, code = error.code.name(), cause = %error, "refused an unproven request");
                 None
             }
             Decision::Denied(denial) => Some(self.record(&denial.hop, judged, Some(denial.error.code))?),
@@ -218,6 +219,7 @@ impl Unrecorded {
             Some(commit) => Some(commit.durable().await?),
             None => None,
         };
+        crate::metrics::decided(&self.agent.name, &self.decision);
         Ok(match (std::mem::replace(&mut self.decision, Decision::Plain), entry) {
             (Decision::Plain, _) => Ruling::Plain,
             (Decision::Rejected(error), _) => {
@@ -243,7 +245,7 @@ impl Unrecorded {
     fn denied(self, denial: Box<Denial>, index: u64, verdict: &Verdict) -> Ruling {
         let Denial { hop, error } = &*denial;
         self.keep_appraisal(hop);
-        tracing::info!(agent = self.agent.name, call = %hop.call_id, code = error.code.name(), cause = %error, "refused a call");
+        tracing::info!(target: CALLS, agent = self.agent.name, call = %hop.call_id, entry = index, code = error.code.name(), cause = %error, "refused a call");
         Ruling::Denied { response: respond(&self.responder, verdict), denial, index }
     }
 
@@ -251,7 +253,7 @@ impl Unrecorded {
         let inbound::Admitted { hop, payload, has_unauthenticated_parts, onward, reply, .. } = admitted;
         let (link, onward) = (hop.record.hash(), onward.as_deref().cloned());
         self.keep_appraisal(&hop);
-        tracing::debug!(agent = self.agent.name, call = %hop.call_id, "admitted a call");
+        tracing::debug!(target: CALLS, agent = self.agent.name, call = %hop.call_id, entry = index, "admitted a call");
         let response = respond(&self.responder, &verdict);
         let reply = reply.map(|secret| Reply {
             sealer: Mutex::new(secret.into_sealer(link, random())),

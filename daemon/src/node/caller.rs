@@ -18,6 +18,7 @@ use ca2ad_profile::{
     outbound::{Call, Prepared},
     trace::{Facts, TraceRecord},
 };
+use ca2ad_service::log::CALLS;
 use serde_json::Value;
 
 use super::{Access, Authority, appraisal::Peer, outcome::OpenCall, provenance::signed_trace};
@@ -163,6 +164,7 @@ impl<'a> Access<'a> {
         Ok(async move {
             let index = commit.durable().await?.index;
             claim.keep();
+            tracing::debug!(target: CALLS, agent = agent.name, call = %call_id, entry = index, peer = peer.name, "prepared a call");
             released_peer.inspect(|handle| agent.peers.release(handle));
             let handle =
                 slot.fill(OpenCall::new(pending, peer.session.clone(), report, watched), limits.task_lifetime.0);

@@ -37,6 +37,13 @@ impl Live {
         tracing::info!("the node has new collateral");
     }
 
+    /// What the node holds, and what its offers carry.
+    pub(super) fn collateral_in_use(&self) -> Collateral {
+        let mut all = Collateral::clone(&self.collateral);
+        self.stature.evidence.iter().for_each(|own| all.merge(own.collateral(&self.collateral)));
+        all
+    }
+
     /// With what the host supplied.
     fn all_collateral(&self) -> Collateral {
         let own = self.stature.evidence.as_ref();

@@ -16,6 +16,7 @@ mod caller;
 mod callers;
 mod cards;
 mod collateral;
+mod metrics;
 mod offer;
 mod outcome;
 mod payload;

@@ -12,6 +12,7 @@ use ca2ad_profile::{
     link::CallerAttestation,
     outbound::{Answer, Pending},
 };
+use ca2ad_service::log::CALLS;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,7 +22,10 @@ use super::{
     session::Session,
     witness::{Seen, Watched},
 };
-use crate::failure::{Reason, Result, require};
+use crate::{
+    failure::{Reason, Result, require},
+    metrics,
+};
 
 /// What a call's handle stands for.
 pub(super) struct OpenCall {
@@ -86,6 +90,8 @@ impl<'a> Access<'a> {
         let (node, agent) = (self.node, self.agent.clone());
         Ok(async move {
             let index = commit.durable().await.inspect_err(|_| *call.phase.lock() = Phase::AwaitingVerdict)?.index;
+            let outcome = metrics::called(&agent.name, result_of(answer.as_ref().ok()));
+            tracing::debug!(target: CALLS, agent = agent.name, call = %call.pending.call_id(), entry = index, outcome, "finished a call");
             seen.iter()
                 .for_each(|seen| node.witness.note(&agent.name, &call.watched.peer_name, node.clock.now_ms(), seen));
             let mut answer = answer;
@@ -157,6 +163,14 @@ fn check_receipt(
     Ok(receipt)
 }
 
+fn result_of(answer: Option<&Answer>) -> CallResult {
+    match answer.map(|answer| &answer.refusal) {
+        None => CallResult::Unknown,
+        Some(Some(_)) => CallResult::Refused,
+        Some(None) => CallResult::Accepted,
+    }
+}
+
 /// The outcome, after any alarm.
 fn entries(pending: &Pending, answer: Option<&Answer>, seen: Option<&Seen>) -> Vec<Event> {
     let (held, alarm) = match seen {
@@ -167,11 +181,7 @@ fn entries(pending: &Pending, answer: Option<&Answer>, seen: Option<&Seen>) -> V
     let refusal = answer.and_then(|answer| answer.refusal.as_ref());
     let outcome = event::Outcome {
         call_id: pending.call_id(),
-        result: match (answer, refusal) {
-            (None, _) => CallResult::Unknown,
-            (Some(_), Some(_)) => CallResult::Refused,
-            (Some(_), None) => CallResult::Accepted,
-        },
+        result: result_of(answer),
         authenticated: answer.is_some_and(|answer| answer.authenticated),
         code: refusal.map(|(code, _)| code.clone()),
         link: answer.and_then(|answer| answer.record.clone()).map(Into::into),

@@ -131,7 +131,6 @@ impl Node {
     fn attestation_warnings(&self, live: &Live, now: u64, soon: u64) -> Vec<String> {
         const REMEDY: &str = "run ca2actl collateral fetch";
         let mut warnings = Vec::from_iter(self.guest.as_ref().and_then(|guest| guest.reports.trouble()));
-        let mut held = ca2ad_evidence::Collateral::clone(&live.collateral);
         if let Some(own) = &live.stature.evidence {
             let sent = own.collateral(&live.collateral);
             match &live.stature.root {
@@ -144,12 +143,13 @@ impl Node {
                 }
                 _ => {}
             }
-            held.merge(sent);
         }
-        warnings.extend(held.items().into_iter().filter(|item| item.expires_at <= soon).map(|item| {
-            let tense = if item.expires_at < now { "expired" } else { "expires" };
-            format!("{} {tense} at {}; {REMEDY}", item.name, date(item.expires_at))
-        }));
+        warnings.extend(live.collateral_in_use().items().into_iter().filter(|item| item.expires_at <= soon).map(
+            |item| {
+                let tense = if item.expires_at < now { "expired" } else { "expires" };
+                format!("{} {tense} at {}; {REMEDY}", item.name, date(item.expires_at))
+            },
+        ));
         warnings
     }
 

@@ -71,6 +71,11 @@ impl Witness {
         }
     }
 
+    /// The latest of each agent and peer, with its time.
+    pub fn alarms(&self) -> Vec<(String, u64, Alarm)> {
+        self.0.lock().watch.alarms.clone()
+    }
+
     pub fn warnings(&self, agent: &str, now_ms: u64) -> Vec<String> {
         let state = self.0.lock();
         let recent = state

@@ -16,6 +16,11 @@ impl NodeService for Api {
         Ok(Response::new(status(self.node.status(uid_of(&request)?)?)))
     }
 
+    async fn get_metrics(&self, request: Request<v1::GetMetricsRequest>) -> Reply<v1::GetMetricsResponse> {
+        let uid = uid_of(&request)?;
+        Ok(Response::new(v1::GetMetricsResponse { text: self.blocking(move |node| node.metrics(uid)).await? }))
+    }
+
     async fn reload(&self, request: Request<v1::ReloadRequest>) -> Reply<v1::ReloadResponse> {
         let uid = uid_of(&request)?;
         let (digest, changed) = self.blocking(move |node| node.admin(uid)?.reload()).await?;

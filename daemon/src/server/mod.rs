@@ -17,10 +17,13 @@ use tonic::{
     transport::Server,
 };
 use tonic_health::ServingStatus;
-use tower::util::MapResponseLayer;
+use tower::{layer::layer_fn, util::MapResponseLayer};
 
 use self::{gate::Gate, socket::Socket};
-use crate::{attestation::derived_key::Derive, config::Config, failure::Reason, node::Node, rpc, store::Folder};
+use crate::{
+    attestation::derived_key::Derive, config::Config, failure::Reason, metrics::Measured, node::Node, rpc,
+    store::Folder,
+};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -61,6 +64,7 @@ pub async fn serve(
     let gate = Gate::new(node.clone());
     let server = Server::builder()
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .layer(layer_fn(Measured))
         .layer(InterceptorLayer::new(gate.clone()))
         .layer(MapResponseLayer::new(rpc::add_code_to_transport_errors))
         .add_routes(routes.routes())

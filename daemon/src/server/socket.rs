@@ -82,7 +82,10 @@ impl Socket {
             let uid = stream.peer_cred()?.uid();
             match gate.seat(uid) {
                 Some(seat) => return Ok(Connection { stream, uid, _seat: seat }),
-                None => tracing::debug!(uid, "closed a connection over the uid's limit"),
+                None => {
+                    crate::metrics::refused_connection();
+                    tracing::debug!(uid, "closed a connection over the uid's limit");
+                }
             }
         }
     }

@@ -14,6 +14,7 @@ mod query;
 mod recover;
 mod snapshot;
 mod tree;
+mod usage;
 mod writer;
 
 use std::{

@@ -139,7 +139,9 @@ impl Writer {
             Frame { durable: first, body: Body::Entry(&leaf.bytes) }.encode(log.id, &mut bytes);
         }
         Frame { durable: first, body: Body::Seal { note: checkpoint.note(), tag } }.encode(log.id, &mut bytes);
+        let began = std::time::Instant::now();
         self.appender.append(&bytes)?;
+        crate::metrics::synced(group.leaves.len(), began.elapsed());
         self.appender.mark_synced(size);
 
         self.until_snapshot = self.until_snapshot.saturating_sub(bytes.len() as u64);

@@ -137,6 +137,10 @@ impl Reports {
         self.shared.queue.lock().counts()
     }
 
+    pub fn waiting(&self) -> usize {
+        self.shared.queue.lock().waiting()
+    }
+
     /// The last failure, until a report succeeds.
     pub fn trouble(&self) -> Option<String> {
         self.shared.queue.lock().trouble(Instant::now()).map(|error| error.to_string())

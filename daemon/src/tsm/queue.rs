@@ -100,6 +100,10 @@ impl Queue {
         self.counts
     }
 
+    pub fn waiting(&self) -> usize {
+        self.lanes.jobs().count()
+    }
+
     pub fn trouble(&self, now: Instant) -> Option<TsmError> {
         let is_stuck = self.started.is_some_and(|started| now >= started + PATIENCE);
         if is_stuck { Some(TsmError::NoAnswer) } else { self.trouble.clone().map(TsmError::from) }

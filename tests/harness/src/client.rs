@@ -186,6 +186,7 @@ rpcs! {
         reset_clock(ResetClockRequest) -> ResetClockResponse;
         seal_segment(SealSegmentRequest) -> SealSegmentResponse;
         archive_segment(ArchiveSegmentRequest) -> ArchiveSegmentResponse;
+        get_metrics(GetMetricsRequest) -> GetMetricsResponse;
         get_evidence(GetEvidenceRequest) -> GetEvidenceResponse;
         add_collateral(AddCollateralRequest) -> AddCollateralResponse;
     }

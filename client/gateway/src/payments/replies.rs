@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{a2a_headers, daemon_with_payments, mandate_key};
 use crate::{
     backend::Reply,
+    calls,
     exchange::{Exchange, Sender},
     fields,
     gateway::daemon_failed,
@@ -35,7 +36,7 @@ pub async fn check_reply(exchange: &Exchange, reply: &mut Reply) -> Result<(), E
     for Part { data, is_history } in parts {
         let Err((code, message)) = judge(exchange, daemon, data, is_history).await? else { continue };
         if !is_history {
-            tracing::warn!(code, "a mandate in the agent's reply was withheld");
+            tracing::warn!(call = calls::current(), code, "a mandate in the agent's reply was withheld");
         }
         *data = json!({WITHHELD_KEY: {"data_key": mandate_key(data), "code": code, "message": message}});
     }

@@ -8,6 +8,7 @@ mod data;
 mod doctor;
 mod evidence;
 mod ledger;
+mod metrics;
 mod offline;
 mod payments;
 mod usage;

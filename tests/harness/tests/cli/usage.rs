@@ -17,7 +17,18 @@ fn bad_usage_exits_2_and_is_json_when_json_was_asked_for() {
 #[test]
 fn a_daemon_that_is_not_there_is_reported_with_its_socket_and_the_likely_cause() {
     let shell = Shell::offline();
-    for verb in ["status", "identity", "chains", "ledger list", "ledger follow", "reload", "rekey", "reset-clock"] {
+    for verb in [
+        "status",
+        "identity",
+        "chains",
+        "ledger list",
+        "ledger follow",
+        "reload",
+        "rekey",
+        "reset-clock",
+        "metrics",
+        "top",
+    ] {
         let message = shell.fails(verb, "DAEMON_UNREACHABLE");
         assert_has(&message, "absent.sock: there is no such socket");
     }

@@ -36,6 +36,7 @@ async fn try_everything(agent: &Client) -> BTreeMap<&'static str, (&'static [&'s
     attempt!(["read", "read-ledger"]; get_entry list_entries follow_entries prove_inclusion prove_consistency);
     attempt!(["read-ledger"]; export);
     attempt!(["collateral", "admin"]; get_evidence add_collateral);
+    attempt!(["metrics", "admin"]; get_metrics);
     attempt!(["admin"]; reload rekey reset_clock seal_segment archive_segment);
     attempt!(["admin"]; rotate_identity, RotateIdentityRequest { agent: "other".into() });
     tried
@@ -57,7 +58,7 @@ fn grant(agent: &str, verbs: &[&str]) -> Value {
 #[tokio::test]
 async fn each_verb_allows_its_own_calls_and_no_others() {
     let mut node = Node::serving(json!({"one": {}, "other": {}})).await;
-    for verb in AGENT_VERBS.into_iter().chain(["read-ledger", "collateral", "admin"]) {
+    for verb in AGENT_VERBS.into_iter().chain(["read-ledger", "collateral", "metrics", "admin"]) {
         let only =
             if AGENT_VERBS.contains(&verb) { grant("one", &[verb]) } else { json!({"uid": uid(), "verbs": [verb]}) };
         // What the uid may do for another agent, and what another uid may do, must not count.

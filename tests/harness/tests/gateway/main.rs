@@ -8,6 +8,7 @@ mod formats;
 mod http;
 mod input;
 mod limits;
+mod logs;
 #[expect(dead_code, unused_imports, reason = "only its mandates are needed here")]
 #[path = "../payments/market.rs"]
 mod market;
