@@ -6,6 +6,7 @@ mod boot;
 mod calls;
 mod cards;
 mod derived_key;
+mod metrics;
 mod queue;
 mod resumption;
 
