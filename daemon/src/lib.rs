@@ -15,6 +15,7 @@ pub mod keys;
 mod node;
 mod rpc;
 pub mod server;
+mod shares;
 pub mod standing;
 pub mod store;
 pub mod tsm;

@@ -1,4 +1,5 @@
-//! What the daemon and the gateway share as systemd services. Only [`process`] does anything without a service manager.
+//! What the daemon and the gateway share as systemd services. Only [`process`] and [`rate`] do anything
+//! without a service manager.
 
 #![doc(hidden)]
 
@@ -6,3 +7,4 @@ pub mod activation;
 pub mod credentials;
 pub mod notify;
 pub mod process;
+pub mod rate;

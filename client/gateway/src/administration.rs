@@ -1,6 +1,7 @@
 //! Carries the administrator's documents and requests to the daemon, which judges them. Nothing here is trusted.
 
 use std::{
+    collections::HashMap,
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
@@ -26,6 +27,7 @@ use crate::{
     gateway::Gateway,
     respond::{self, Response},
     server::Client,
+    sources::{Place, Source, check_share},
 };
 
 /// Longer than the daemon waits for a report.
@@ -35,8 +37,15 @@ pub struct Relay {
     address: String,
     daemon: tokio::sync::OnceCell<Channel>,
     per_second: u32,
-    /// When the present second began, and how many requests it has had.
-    window: Mutex<(Instant, u32)>,
+    source_percent: u8,
+    window: Mutex<Window>,
+}
+
+/// The requests of the present second.
+struct Window {
+    began: Instant,
+    passed: usize,
+    by_source: HashMap<Source, usize>,
 }
 
 struct Refusal {
@@ -45,19 +54,21 @@ struct Refusal {
     message: String,
 }
 
-pub async fn serve(gateway: &Gateway, client: Client, head: Parts, body: Incoming) -> Response {
-    relay(gateway, &client, &head, body).await.unwrap_or_else(|Refusal { status, code, message }| {
+pub async fn serve(gateway: &Gateway, mut client: Client, head: Parts, body: Incoming) -> Response {
+    relay(gateway, &mut client, &head, body).await.unwrap_or_else(|Refusal { status, code, message }| {
         respond::whole(status, respond::JSON, json::to_bytes(&json!({"error": {"code": code, "message": message}})))
     })
 }
 
-async fn relay(gateway: &Gateway, client: &Client, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
+async fn relay(gateway: &Gateway, client: &mut Client, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
     let path = head.uri.path();
     let relay = match &gateway.relay {
         None => Err(Refusal::new(404, "NOT_FOUND", "the gateway's config has no [administration]")),
         Some(_) if !PATHS.contains(&path) => Err(Refusal::new(404, "NOT_FOUND", "this gateway is for administration")),
         Some(_) if head.method != Method::POST => Err(Refusal::new(405, "INVALID_ARGUMENT", "this path takes a POST")),
-        Some(relay) if !relay.has_room() => Err(Refusal::new(429, "OVERLOADED", "too many requests; try again")),
+        Some(relay) if !client.place.as_ref().is_ok_and(|place| relay.has_room(place)) => {
+            Err(Refusal::new(429, "OVERLOADED", "too many requests; try again"))
+        }
         Some(relay) => Ok(relay),
     };
     let body_bytes = match path {
@@ -69,7 +80,7 @@ async fn relay(gateway: &Gateway, client: &Client, head: &Parts, body: Incoming)
     let body = read_body(client, body, Limits { body_bytes, ..gateway.config.limits }).await;
     let relay = relay?;
     let body = body.map_err(|error| match error.status.unwrap_or(400) {
-        503 => Refusal::new(429, "OVERLOADED", &error.message),
+        429 | 503 => Refusal::new(429, "OVERLOADED", &error.message),
         status => Refusal::new(status, Cause::Invalid.name(), &error.message),
     })?;
     relay.pass(path, body).await.map_err(Refusal::of_daemon)
@@ -81,17 +92,23 @@ impl Relay {
             address: format!("unix://{}", config.socket.display()),
             daemon: tokio::sync::OnceCell::new(),
             per_second: administration.requests_per_second.get(),
-            window: Mutex::new((Instant::now(), 0)),
+            source_percent: config.limits.source_percent,
+            window: Mutex::new(Window::new()),
         })
     }
 
-    fn has_room(&self) -> bool {
+    fn has_room(&self, place: &Place) -> bool {
         let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
-        if window.0.elapsed() >= Duration::from_secs(1) {
-            *window = (Instant::now(), 0);
+        if window.began.elapsed() >= Duration::from_secs(1) {
+            *window = Window::new();
         }
-        window.1 = window.1.saturating_add(1);
-        window.1 <= self.per_second
+        let own = place.source().and_then(|source| window.by_source.get(&source).copied()).unwrap_or(0);
+        let has_room = check_share(own, 1, self.per_second as usize - window.passed, self.source_percent).is_ok();
+        if has_room {
+            window.passed += 1;
+            window.by_source.extend(place.source().map(|source| (source, own + 1)));
+        }
+        has_room
     }
 
     async fn pass(&self, path: &str, body: Bytes) -> Result<Response, Status> {
@@ -113,6 +130,12 @@ impl Relay {
             }
         };
         Ok(respond::whole(200, content_type, answer))
+    }
+}
+
+impl Window {
+    fn new() -> Self {
+        Self { began: Instant::now(), passed: 0, by_source: HashMap::new() }
     }
 }
 

@@ -10,7 +10,7 @@ use ca2ad_a2a::{
     routes::{self, Binding, Resource},
 };
 use ca2ad_profile::{crypto::Digest, json, limits, text::quoted};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::{
     HeaderMap, Method,
     body::{Body, Incoming},
@@ -46,7 +46,7 @@ pub struct Arrival {
     pub query: Vec<String>,
 }
 
-pub async fn serve(gateway: Arc<Gateway>, client: Client, request: hyper::Request<Incoming>) -> Response {
+pub async fn serve(gateway: Arc<Gateway>, mut client: Client, request: hyper::Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
     if ca2ad_admin::PATHS.contains(&path) || gateway.config.backend.is_none() {
@@ -59,7 +59,7 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, request: hyper::Reques
     let binding = if is_json_rpc { Binding::JsonRpc } else { Binding::HttpJson };
     let mut id = Value::Null;
     let served = async {
-        let body = read_body(&client, body, gateway.config.limits).await?;
+        let body = read_body(&mut client, body, gateway.config.limits).await?;
         if path == routes::CARD_PATH && matches!(head.method, Method::GET | Method::HEAD) {
             return card(&gateway, &head.headers).await;
         }
@@ -74,23 +74,34 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, request: hyper::Reques
     served.unwrap_or_else(|error| respond::error(binding, &id, &error))
 }
 
-pub async fn read_body(client: &Client, mut body: Incoming, limits: Limits) -> Result<Bytes, Error> {
+pub async fn read_body(client: &mut Client, mut body: Incoming, limits: Limits) -> Result<Bytes, Error> {
     let refuse = |status, cause: String| Kind::InvalidRequest.error(cause).with_status(status);
-    let too_large = || refuse(413, format!("the body is over the limit of {} bytes", limits.body_bytes));
-    let error = if client.place.is_none() {
-        Kind::Internal.error("the gateway is at its limit of requests; try again").with_status(503)
-    } else if body.size_hint().lower() > limits.body_bytes as u64 {
-        too_large()
-    } else {
-        match timeout(limits.client_time, Limited::new(&mut body, limits.body_bytes).collect()).await {
-            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
-            Ok(Err(cause)) if cause.is::<LengthLimitError>() => too_large(),
-            Ok(Err(_)) => return Err(refuse(400, "the body is cut short or badly framed".to_owned())),
-            Err(_) => return Err(refuse(408, format!("the body took longer than {:?}", limits.client_time))),
+    let mut make_room = |bytes: u64| {
+        let place = client.place.as_mut().map_err(|refusal| *refusal)?;
+        if bytes > limits.body_bytes as u64 {
+            return Err(refuse(413, format!("the body is over the limit of {} bytes", limits.body_bytes)));
         }
+        Ok(place.hold_body(bytes as usize)?)
     };
-    tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    Err(error)
+    let read = async {
+        let announced = body.size_hint().lower();
+        make_room(announced)?;
+        let mut bytes = Vec::with_capacity(announced as usize);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| refuse(400, "the body is cut short or badly framed".to_owned()))?;
+            if let Some(data) = frame.data_ref() {
+                make_room((bytes.len() + data.len()) as u64)?;
+                bytes.extend_from_slice(data);
+            }
+        }
+        Ok(Bytes::from(bytes))
+    };
+    let too_slow = |_| refuse(408, format!("the body took longer than {:?}", limits.client_time));
+    let read: Result<_, Error> = timeout(limits.client_time, read).await.map_err(too_slow)?;
+    if read.is_err() && !body.is_end_stream() {
+        tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
+    read
 }
 
 /// The names and values of a query, decoded as a form's. Bytes that are not UTF-8 make it `None`.

@@ -3,18 +3,19 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use ca2ad_a2a::errors::{Error, Kind};
-use ca2ad_client::{A2aError, Agent};
-use tokio::sync::{OnceCell, Semaphore};
+use ca2ad_client::{A2aError, Agent, Incoming, Ruling};
+use tokio::sync::OnceCell;
 
-use crate::{administration::Relay, backend::Backend, config::Config, payments::SignedCarts};
+use crate::{
+    administration::Relay, backend::Backend, config::Config, payments::SignedCarts, server::Client, sources::Sources,
+};
 
 pub struct Gateway {
     pub config: Config,
     /// Absent if the gateway serves only the administrator.
     backend: Option<Backend>,
     pub relay: Option<Relay>,
-    /// One for each request in progress.
-    pub places: Arc<Semaphore>,
+    pub sources: Arc<Sources>,
     /// The agent has put a cA2A task outside its caller's context, where we cannot tell it from a plain one.
     pub has_stray_tasks: AtomicBool,
     pub carts: SignedCarts,
@@ -26,7 +27,7 @@ impl Gateway {
         Self {
             backend: config.backend.clone().map(|address| Backend::new(address, config.limits.agent_time)),
             relay: Relay::new(&config),
-            places: Arc::new(Semaphore::new(config.limits.requests as usize)),
+            sources: Sources::new(config.limits, config.proxies.clone()),
             has_stray_tasks: AtomicBool::new(false),
             carts: SignedCarts::default(),
             daemon: OnceCell::new(),
@@ -44,6 +45,17 @@ impl Gateway {
         self.daemon.get_or_try_init(connect).await.map_err(daemon_failed)
     }
 
+    /// Goes on if the client hangs up. The daemon may have admitted the call by then, and nobody else would release it.
+    pub async fn admit(&self, client: Client, incoming: Incoming) -> Result<(Client, Ruling), Error> {
+        let daemon = self.daemon().await?.clone();
+        let admitting =
+            tokio::spawn(async move { daemon.admit_incoming(incoming).await.map(|ruling| (client, ruling)) });
+        admitting
+            .await
+            .map_err(|_| Kind::Internal.error("the gateway is stopping").with_status(503))?
+            .map_err(daemon_failed)
+    }
+
     /// `None` if the daemon's config names no card.
     pub async fn card(&self) -> Result<Option<Vec<u8>>, Error> {
         match self.daemon().await?.card().await {
@@ -56,7 +68,12 @@ impl Gateway {
 
 /// The cause names local paths, so only the log gets it.
 pub fn daemon_failed(error: ca2ad_client::Error) -> Error {
-    tracing::warn!(code = error.code(), "the daemon did not serve a request: {error}");
+    // Any stranger can cause this one as often as it likes.
+    if error.code() == "OVERLOADED" {
+        tracing::debug!("the daemon is overloaded: {error}");
+    } else {
+        tracing::warn!(code = error.code(), "the daemon did not serve a request: {error}");
+    }
     Kind::Internal.error(format_args!("the cA2A daemon did not serve the request: {}", error.code())).with_status(503)
 }
 

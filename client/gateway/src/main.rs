@@ -22,6 +22,7 @@ mod respond;
 mod sealed;
 mod server;
 mod skills;
+mod sources;
 mod tls;
 
 use std::{

@@ -22,11 +22,11 @@ use crate::{
 
 pub const PATHS: [&str; 3] = [CHANNEL_PATH, TASK_PATH, AUTHENTICATED_TASK_PATH];
 
-pub async fn serve(gateway: Arc<Gateway>, client: Client, head: Parts, body: body::Incoming) -> Response {
+pub async fn serve(gateway: Arc<Gateway>, mut client: Client, head: Parts, body: body::Incoming) -> Response {
     let limits = gateway.config.limits;
     let limits = Limits { body_bytes: limits.body_bytes.min(limits::REFERENCE_BODY_BYTES), ..limits };
     let served = async {
-        let body = front::read_body(&client, body, limits).await?;
+        let body = front::read_body(&mut client, body, limits).await?;
         match (&head.method, head.uri.path()) {
             (&Method::GET, CHANNEL_PATH) => offer(&gateway, &head).await,
             (&Method::GET, _) | (&Method::POST, CHANNEL_PATH) => {
@@ -35,8 +35,8 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, head: Parts, body: bod
             (&Method::POST, _) if body.is_empty() || !head.headers.contains_key(CONTENT_LENGTH) => {
                 Err(bad_request("a task needs a body and its Content-Length"))
             }
-            (&Method::POST, TASK_PATH) => task(gateway, Binding::Reference, body.into()).await,
-            (&Method::POST, _) => task(gateway, Binding::ReferenceAuthenticated, body.into()).await,
+            (&Method::POST, TASK_PATH) => task(gateway, client, Binding::Reference, body.into()).await,
+            (&Method::POST, _) => task(gateway, client, Binding::ReferenceAuthenticated, body.into()).await,
             _ => Err(bad_request("only GET and POST are served").with_status(501)),
         }
     };
@@ -56,11 +56,12 @@ async fn offer(gateway: &Gateway, head: &Parts) -> Result<Verdict, Error> {
 }
 
 /// No path names a route here, so the capability picks it.
-async fn task(gateway: Arc<Gateway>, binding: Binding, body: Vec<u8>) -> Result<Verdict, Error> {
+async fn task(gateway: Arc<Gateway>, client: Client, binding: Binding, body: Vec<u8>) -> Result<Verdict, Error> {
     let routes = &gateway.config.routes;
     let incoming =
         Incoming::new(binding, body).capabilities(routes.iter().flat_map(|route| route.served_capabilities()));
-    match gateway.daemon().await?.admit_incoming(incoming).await.map_err(daemon_failed)?.decision {
+    let (_client, ruling) = gateway.admit(client, incoming).await?;
+    match ruling.decision {
         Decision::Admitted(admission) => {
             let route = routes.iter().find(|route| route.served_capabilities().contains(&*admission.capability));
             let route = route.cloned().ok_or_else(|| bad_request("no route serves the capability"))?;
@@ -80,6 +81,7 @@ fn failure(error: Error) -> Verdict {
         None | Some(400 | 413) => (400, "BAD_REQUEST"),
         Some(404) => (404, "NOT_FOUND"),
         Some(status @ (408 | 501)) => (status, "BAD_REQUEST"),
+        Some(429) => (429, "OVERLOADED"),
         Some(502) => (502, "AGENT_FAILED"),
         Some(status) => (status, "UNAVAILABLE"),
     };

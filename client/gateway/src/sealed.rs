@@ -28,7 +28,7 @@ use crate::{
 pub async fn serve(gateway: Arc<Gateway>, client: Client, arrival: Arrival) -> Result<Response, Error> {
     let Arrival { route, request, body, headers, .. } = arrival;
     let incoming = Incoming::new(Binding::A2a, body).headers(&headers).capabilities(route.served_capabilities());
-    let ruling = gateway.daemon().await?.admit_incoming(incoming).await.map_err(daemon_failed)?;
+    let (client, ruling) = gateway.admit(client, incoming).await?;
     let (echo, activated) = ruling.negotiated.map(|agreed| (agreed.echo, agreed.activated)).unwrap_or_default();
 
     let (streams, patience) = (request.operation.streams(), gateway.config.limits.client_time);

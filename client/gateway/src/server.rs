@@ -1,10 +1,14 @@
 //! Connections, signals and draining.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use ca2ad_service::notify;
-use hyper::service::service_fn;
+use hyper::{
+    StatusCode,
+    header::{HeaderValue, RETRY_AFTER},
+    service::service_fn,
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
@@ -20,7 +24,13 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::{config::Config, front, gateway::Gateway, tls};
+use crate::{
+    config::Config,
+    front,
+    gateway::Gateway,
+    sources::{Place, Refusal},
+    tls,
+};
 
 const HEADER_BYTES: usize = 64 << 10;
 const STREAMS_PER_CONNECTION: u32 = 100;
@@ -47,10 +57,14 @@ pub async fn serve(config: Config, inherited: Option<std::net::TcpListener>) -> 
     let mut pings = pin!(ping_watchdog());
     loop {
         tokio::select! {
-            Some((stream, place)) = accept(&listener, &places) => {
-                let connection = Connection { gateway: gateway.clone(), draining: draining.clone(), _place: place };
-                tokio::spawn(connection.open(stream, acceptor.clone()));
-            }
+            Some((stream, peer, place)) = accept(&listener, &places) => match gateway.sources.connect(peer) {
+                Ok(share) => {
+                    let (gateway, draining) = (gateway.clone(), draining.clone());
+                    let connection = Connection { gateway, peer, draining, _share: share, _place: place };
+                    tokio::spawn(connection.open(stream, acceptor.clone()));
+                }
+                Err(refusal) => tracing::debug!(%peer, ?refusal, "closed a connection"),
+            },
             _ = hangup.recv() => {
                 notify::reloading();
                 match reload(&gateway.config, &mut acceptor) {
@@ -94,11 +108,11 @@ async fn ping_watchdog() -> Infallible {
 }
 
 /// Past the limit, connections wait in the kernel's queue.
-async fn accept(listener: &TcpListener, places: &Arc<Semaphore>) -> Option<(TcpStream, OwnedSemaphorePermit)> {
+async fn accept(listener: &TcpListener, places: &Arc<Semaphore>) -> Option<(TcpStream, IpAddr, OwnedSemaphorePermit)> {
     let place = places.clone().acquire_owned().await.ok()?;
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => return Some((stream, place)),
+            Ok((stream, peer)) => return Some((stream, peer.ip(), place)),
             Err(cause) => tracing::warn!("cannot accept a connection: {cause}"),
         }
         sleep(Duration::from_millis(100)).await;
@@ -109,8 +123,7 @@ async fn accept(listener: &TcpListener, places: &Arc<Semaphore>) -> Option<(TcpS
 pub struct Client {
     /// The verified leaf.
     pub certificate: Option<Arc<CertificateDer<'static>>>,
-    /// Absent if the gateway is at its limit of requests.
-    pub place: Option<OwnedSemaphorePermit>,
+    pub place: Result<Place, Refusal>,
     busy: watch::Sender<usize>,
 }
 
@@ -122,7 +135,10 @@ impl Drop for Client {
 
 struct Connection {
     gateway: Arc<Gateway>,
+    peer: IpAddr,
     draining: CancellationToken,
+    /// Dropped before the place, whose next holder will need it.
+    _share: Place,
     _place: OwnedSemaphorePermit,
 }
 
@@ -146,13 +162,19 @@ impl Connection {
         certificate: Option<Arc<CertificateDer<'static>>>,
     ) {
         let (busy, mut requests) = watch::channel(0);
-        let gateway = self.gateway.clone();
-        let service = service_fn(move |request| {
+        let (gateway, peer) = (self.gateway.clone(), self.peer);
+        let service = service_fn(move |request: hyper::Request<_>| {
             busy.send_modify(|requests| *requests += 1);
-            let place = gateway.places.clone().try_acquire_owned().ok();
+            let place = gateway.sources.request(peer, request.headers());
             let client = Client { certificate: certificate.clone(), place, busy: busy.clone() };
             let gateway = gateway.clone();
-            async move { Ok::<_, Infallible>(front::serve(gateway, client, request).await) }
+            async move {
+                let mut response = front::serve(gateway, client, request).await;
+                if response.status() == StatusCode::TOO_MANY_REQUESTS {
+                    response.headers_mut().entry(RETRY_AFTER).or_insert(HeaderValue::from_static("1"));
+                }
+                Ok::<_, Infallible>(response)
+            }
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().max_buf_size(HEADER_BYTES);

@@ -1,6 +1,6 @@
 //! State in the daemon that is freed on drop.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use ca2ad_api::v1::{
     agent_service_client::AgentServiceClient as AgentClient, caller_service_client::CallerServiceClient as CallerClient,
@@ -54,6 +54,12 @@ async fn free(agent: &Agent, id: String, on_drop: OnDrop) {
         let _ = finish.await;
     }
     if on_drop != OnDrop::Nothing {
-        let _ = rpc!(agent, AgentClient::release, ReleaseRequest { handles: vec![id], all: false }).await;
+        // A handle that overload leaves behind would count against the agent long after.
+        for pause in [50, 200, 800, 3200, 0].map(Duration::from_millis) {
+            match rpc!(agent, AgentClient::release, ReleaseRequest { handles: vec![id.clone()], all: false }).await {
+                Err(error) if error.code() == "OVERLOADED" => tokio::time::sleep(pause).await,
+                _ => break,
+            }
+        }
     }
 }

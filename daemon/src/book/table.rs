@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::{Result, require};
 
-pub const MAX_ROWS: usize = 250_000;
+pub const MAX_ROWS: usize = 300_000;
+/// The rows beyond these are rationed among peers.
+const FREE_ROWS: usize = 250_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Table<T> {
@@ -39,6 +41,10 @@ impl<T> Table<T> {
 
     pub fn after(&self, key: Option<Digest>) -> impl Iterator<Item = &T> {
         self.rows.range((key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).map(|(_, (_, row))| row)
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.rows.len() >= FREE_ROWS
     }
 
     /// One write may go over by the few rows that it adds.

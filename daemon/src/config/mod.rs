@@ -10,7 +10,7 @@ mod values;
 
 use std::{
     collections::BTreeMap,
-    num::{NonZeroU32, NonZeroUsize},
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -33,6 +33,8 @@ use crate::{
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_AGENTS: usize = 1000;
+/// Half as many again are rationed among callers.
+const MAX_CHALLENGES: usize = ca2ad_profile::limits::SPENT_CHALLENGES / 3 * 2;
 /// `sun_path` holds 108 bytes, with a final zero.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
@@ -78,6 +80,13 @@ pub struct Limits {
     pub handles: NonZeroUsize,
     pub connections: NonZeroUsize,
     pub requests_per_second: NonZeroU32,
+    pub agent_requests_per_second: NonZeroU32,
+    pub request_bytes: NonZeroUsize,
+    pub streams: NonZeroUsize,
+    pub challenges: NonZeroUsize,
+    pub refusal_bytes_per_hour: NonZeroU64,
+    pub ledger_bytes_per_day: Option<NonZeroU64>,
+    pub disk_reserve_bytes: Option<u64>,
     pub expiry_warning: Span,
     pub drain: Span,
 }
@@ -93,6 +102,13 @@ impl Default for Limits {
             handles: const { NonZeroUsize::new(10_000).unwrap() },
             connections: const { NonZeroUsize::new(256).unwrap() },
             requests_per_second: const { NonZeroU32::new(50_000).unwrap() },
+            agent_requests_per_second: const { NonZeroU32::new(40_000).unwrap() },
+            request_bytes: const { NonZeroUsize::new(512 << 20).unwrap() },
+            streams: const { NonZeroUsize::new(64).unwrap() },
+            challenges: const { NonZeroUsize::new(MAX_CHALLENGES).unwrap() },
+            refusal_bytes_per_hour: const { NonZeroU64::new(32 << 20).unwrap() },
+            ledger_bytes_per_day: None,
+            disk_reserve_bytes: None,
             expiry_warning: Span::seconds(DAY),
             drain: Span::seconds(10),
         }
@@ -112,6 +128,7 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
 
         require!(file.agents.len() <= MAX_AGENTS, Config, "there are more than {MAX_AGENTS} agents");
+        require!(file.limits.challenges.get() <= MAX_CHALLENGES, Config, "limits.challenges is over {MAX_CHALLENGES}");
         let administrator = file.administrator.map(|table| table.resolve()).transpose()?;
         let mut agents = BTreeMap::new();
         for (name, table) in file.agents {

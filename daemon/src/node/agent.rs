@@ -25,6 +25,7 @@ use super::{
     callers::{AppraisedCallers, KnownCallers},
     outcome::OpenCall,
     payments::PaymentKey,
+    room::Accounts,
     session::Sessions,
 };
 use crate::{
@@ -64,6 +65,7 @@ pub(super) struct Tasks {
     pub admissions: Arc<Handles<Admission>>,
     pub calls: Arc<Handles<OpenCall>>,
     pub known_callers: KnownCallers,
+    pub accounts: Accounts,
     pub unrecorded_refusals: Mutex<BTreeMap<&'static str, u64>>,
 }
 
@@ -97,6 +99,7 @@ impl Agent {
                 admissions: Handles::new("admission"),
                 calls: Handles::new("call"),
                 known_callers: KnownCallers::default(),
+                accounts: Accounts::default(),
                 unrecorded_refusals: Mutex::default(),
             })
         };

@@ -93,6 +93,7 @@ impl<'a> Access<'a> {
     ) -> Result<impl Future<Output = Result<AppraisedPeer>> + use<>> {
         let (agent, limits) = (self.agent.clone(), self.limits());
         let slot = agent.peers.reserve(limits.handles)?;
+        self.room()?;
         let handshake = agent.handshakes.take(handshake)?;
         let (name, config) = (handshake.peer_name.clone(), self.peer_config(&handshake.peer_name)?);
         let (appraised, judged) =

@@ -133,10 +133,12 @@ impl Access<'_> {
             verifier: &judge,
         };
         let (negotiated, fault) = a2a.as_ref().map(|context| self.check_send(context, message)).unwrap_or_default();
+        let door = self.door();
         let (decision, responder) = match &fault {
             Some(fault) => (Decision::Rejected(in_profile_terms(fault)), Responder::default()),
-            None => callee.decide(message, *binding),
+            None => callee.decide_behind(&|chain| door.check(chain), message, *binding),
         };
+        door.failure().map_or(Ok(()), Err)?;
         let judged = judge.into_judged();
         let to_keep = judged.as_ref().filter(|judged| !judged.resumed()).map(|judged| judged.backing.clone());
         let commit = match &decision {
@@ -154,6 +156,7 @@ impl Access<'_> {
                 Some(self.record(&admitted.hop, judged, None)?)
             }
         };
+        door.charge(&decision, commit.as_ref().map_or(0, |commit| commit.bytes));
         Ok(Unrecorded {
             negotiated,
             fault,

@@ -22,6 +22,7 @@ mod payload;
 pub mod payments;
 mod provenance;
 mod revocation;
+mod room;
 mod session;
 mod start;
 mod status;
@@ -62,6 +63,7 @@ use crate::{
     documents::{Documents, InForce},
     failure::{Reason, Result, require},
     keys::Keyring,
+    shares::{Disk, Shares},
     store::{Batch, Commit, Document, Store},
 };
 
@@ -70,6 +72,8 @@ pub struct Node {
     /// Taken before `live`, and held across each rare change that waits for the disk.
     keyring: Mutex<Keyring>,
     pub store: Store,
+    pub shares: Shares,
+    disk: Disk,
     clock: Clock,
     run: Run,
     /// Absent in software mode.
@@ -197,12 +201,20 @@ impl Access<'_> {
     }
 
     fn submit(&self, documents: Vec<Document>, events: Vec<Event>) -> Result<Commit> {
-        self.node.submit(Some(&self.agent.name), documents, events)
+        self.room()?;
+        self.submit_owed(documents, events)
+    }
+
+    /// For the entries of work that had room when it began.
+    fn submit_owed(&self, documents: Vec<Document>, events: Vec<Event>) -> Result<Commit> {
+        let batch =
+            Batch { time_ms: self.node.clock.now_ms(), agent: Some(self.agent.name.clone()), documents, events };
+        Ok(self.node.store.submit_for(&self.agent.tasks.accounts.ledger, batch)?)
     }
 
     /// For when a challenge or a handshake is already used up: `OVERLOADED` would invite a retry.
     fn submit_after_use(&self, documents: Vec<Document>, events: Vec<Event>) -> Result<Commit> {
-        self.submit(documents, events).map_err(|cause| Reason::LedgerUnavailable.because(cause))
+        self.submit_owed(documents, events).map_err(|cause| Reason::LedgerUnavailable.because(cause))
     }
 
     /// Frees handles of the kinds that this client's verbs could have made. `None` frees all of those.

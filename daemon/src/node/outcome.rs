@@ -79,7 +79,7 @@ impl<'a> Access<'a> {
         let commit = {
             let mut phase = call.phase.lock();
             require!(matches!(*phase, Phase::AwaitingVerdict), UnknownHandle, "the call is already finished");
-            let commit = self.submit(Vec::new(), entries(&call.pending, answer.as_ref().ok(), seen.as_ref()))?;
+            let commit = self.submit_owed(Vec::new(), entries(&call.pending, answer.as_ref().ok(), seen.as_ref()))?;
             *phase = Phase::Finished;
             commit
         };

@@ -15,7 +15,7 @@ use ca2ad_profile::{
     revocation::{RevocationSet, Snapshot, Statement, check_not_ahead},
 };
 
-use super::{Client, Live, Node};
+use super::{Access, Client, Live, Node};
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
@@ -97,6 +97,19 @@ impl Live {
     }
 }
 
+impl Access<'_> {
+    /// Statements are bounded in number, and so may use the disk's reserve. Entries that only bring a date are not.
+    fn pay_for_date(&self, snapshot: &Snapshot) -> Result<()> {
+        const ENTRY_BYTES: usize = 512;
+        let is_known = |statement| self.live.revocations.enforced.contains(statement);
+        if Some(snapshot.as_of) > self.holdings().revocations_as_of && snapshot.revocations.iter().all(is_known) {
+            self.room()?;
+            self.agent.tasks.accounts.ledger.add(ENTRY_BYTES);
+        }
+        Ok(())
+    }
+}
+
 impl Node {
     /// Blocks.
     pub fn revoke(&self, client: &Client, target: Target) -> Result<Statement> {
@@ -136,6 +149,7 @@ impl Node {
         }
         let snapshot = Snapshot::from_value(&document)?;
         check_not_ahead(snapshot.as_of, self.clock.now())?;
+        self.access(client, Verb::Revoke)?.pay_for_date(&snapshot)?;
         self.enforce(&agent.name, &snapshot.revocations, Some(snapshot.as_of))
     }
 

@@ -29,6 +29,7 @@ use crate::{
     config::Config,
     failure::{Reason, Result},
     keys::Keyring,
+    shares::{Disk, Shares},
     standing::AgentStanding,
     store::{Batch, Folder, Opening, Store},
 };
@@ -45,6 +46,7 @@ impl Node {
             derived_key::state_key(derive, first_report.insert(Arc::new(guest.attest_blocking([0; 64])?)))
         })?;
 
+        let disk = Disk::new(folder.path());
         let log_id = folder.log_id()?.unwrap_or_else(|| LogId(random()));
         let keyring = Keyring::open(folder.path(), &config.state_key, state_key, log_id)?;
         let (log_id, log_key) = (keyring.log_id(), SigningKey::generate());
@@ -124,6 +126,8 @@ impl Node {
             live: RwLock::new(live),
             keyring: Mutex::new(keyring),
             store,
+            shares: Shares::default(),
+            disk,
             clock,
             run: Run { log_id, log_key: public_log_key, boot_entry: booted.hash },
             guest,

@@ -10,6 +10,8 @@ impl Node {
     pub fn upkeep(&self) {
         let agents: Vec<_> = self.live.read().agents.values().cloned().collect();
         agents.iter().for_each(|agent| agent.sweep_handles());
+        agents.iter().for_each(|agent| agent.tasks.accounts.sweep());
+        self.disk.measure();
         // The store reports its own trouble, and the next round tries again.
         if let Err(cause) = self.record_clock_step().and_then(|()| self.record_pending_revocations()) {
             tracing::debug!(%cause, "upkeep could not write");

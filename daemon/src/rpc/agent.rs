@@ -5,7 +5,6 @@ use tonic::{Request, Response};
 use super::{
     Api, Reply, a2a,
     convert::{self, missing, parsed, unless_empty},
-    split,
 };
 use crate::{
     config::Verb,
@@ -16,19 +15,19 @@ use crate::{
 #[tonic::async_trait]
 impl AgentService for Api {
     async fn describe(&self, request: Request<v1::DescribeRequest>) -> Reply<v1::DescribeResponse> {
-        let (client, _) = split(request)?;
+        let (client, _) = self.enter(request).await?;
         let description = self.node.access_with_any_verb(&client)?.describe();
         Ok(Response::new(v1::DescribeResponse { agent: Some(convert::description(description)) }))
     }
 
     async fn verify_chain(&self, request: Request<v1::VerifyChainRequest>) -> Reply<v1::VerifyChainResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let chain = self.node.access(&client, Verb::Verify)?.verify_chain(&read_chain(&request.chain)?)?;
         Ok(Response::new(v1::VerifyChainResponse { chain: Some(convert::chain(&chain)) }))
     }
 
     async fn install_chain(&self, request: Request<v1::InstallChainRequest>) -> Reply<v1::InstallChainResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         self.node.access(&client, Verb::Install)?;
         let chain = read_chain(&request.chain)?;
         let chain = self.blocking(move |node| node.install(&client, &chain).map(|()| chain)).await?;
@@ -36,7 +35,7 @@ impl AgentService for Api {
     }
 
     async fn uninstall_chain(&self, request: Request<v1::UninstallChainRequest>) -> Reply<v1::UninstallChainResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         self.node.access(&client, Verb::Install)?;
         let digest = parsed("chain_digest", &request.chain_digest)?;
         self.blocking(move |node| node.uninstall(&client, digest)).await?;
@@ -44,7 +43,7 @@ impl AgentService for Api {
     }
 
     async fn delegate(&self, request: Request<v1::DelegateRequest>) -> Reply<v1::DelegateResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let (chain, commit) = {
             let access = self.node.access(&client, Verb::Delegate)?;
             let subject = match request.subject.ok_or_else(|| missing("subject_key or peer_name"))? {
@@ -65,7 +64,7 @@ impl AgentService for Api {
     }
 
     async fn revoke(&self, request: Request<v1::RevokeRequest>) -> Reply<v1::RevokeResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         self.node.access(&client, Verb::Revoke)?;
         let target = match request.target.ok_or_else(|| missing("chain or credential_digest"))? {
             v1::revoke_request::Target::Chain(bytes) => Target::LeafOf(read_chain(&bytes)?),
@@ -82,36 +81,36 @@ impl AgentService for Api {
         &self,
         request: Request<v1::ImportRevocationsRequest>,
     ) -> Reply<v1::ImportRevocationsResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let added = self.blocking(move |node| node.import_revocations(&client, &request.revocations)).await?;
         Ok(Response::new(v1::ImportRevocationsResponse { added: added as u32 }))
     }
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Reply<v1::ReleaseResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         self.node.access_with_any_verb(&client)?.release((!request.all).then_some(&request.handles));
         Ok(Response::new(v1::ReleaseResponse {}))
     }
 
     async fn get_card(&self, request: Request<v1::GetCardRequest>) -> Reply<v1::GetCardResponse> {
-        let (client, _) = split(request)?;
+        let (client, _) = self.enter(request).await?;
         Ok(Response::new(v1::GetCardResponse { card: self.node.access_with_any_verb(&client)?.card()? }))
     }
 
     async fn verify_card(&self, request: Request<v1::VerifyCardRequest>) -> Reply<v1::VerifyCardResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let card = self.node.access_with_any_verb(&client)?.verify_card(&request.peer_name, &request.card)?;
         Ok(Response::new(v1::VerifyCardResponse { card: Some(a2a::card(&card)) }))
     }
 
     async fn get_secret(&self, request: Request<v1::GetSecretRequest>) -> Reply<v1::GetSecretResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let value = self.node.access(&client, Verb::Secret)?.secret(&request.name)?.to_vec();
         Ok(Response::new(v1::GetSecretResponse { value }))
     }
 
     async fn find_peer(&self, request: Request<v1::FindPeerRequest>) -> Reply<v1::FindPeerResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let access = self.node.access_with_any_verb(&client)?;
         let key = match request.by.ok_or_else(|| missing("peer_name or client_certificate"))? {
             v1::find_peer_request::By::PeerName(name) => PeerKey::Name(name),

@@ -3,7 +3,7 @@ use ca2ad_api::v1::{self, admit_response::Decision, callee_service_server::Calle
 use ca2ad_profile::{Error, json};
 use tonic::{Request, Response};
 
-use super::{Api, Reply, a2a, convert, split};
+use super::{Api, Reply, a2a, convert};
 use crate::{
     config::Verb,
     node::{self, Admitted, Incoming, Ruling},
@@ -12,20 +12,20 @@ use crate::{
 #[tonic::async_trait]
 impl CalleeService for Api {
     async fn offer(&self, request: Request<v1::OfferRequest>) -> Reply<v1::OfferResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let offer = self.node.access(&client, Verb::Offer)?.offer(&request.nonce)?;
         let offer = offer.await?;
         Ok(Response::new(v1::OfferResponse { offer: json::to_bytes(&offer.to_value()) }))
     }
 
     async fn issue_challenge(&self, request: Request<v1::IssueChallengeRequest>) -> Reply<v1::IssueChallengeResponse> {
-        let (client, _) = split(request)?;
+        let (client, _) = self.enter(request).await?;
         let challenge = self.node.access(&client, Verb::Offer)?.issue_challenge();
         Ok(Response::new(v1::IssueChallengeResponse { challenge }))
     }
 
     async fn negotiate(&self, request: Request<v1::NegotiateRequest>) -> Reply<v1::NegotiateResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let result = match self.node.access(&client, Verb::Admit)?.negotiate(&a2a::read_headers(request.headers)) {
             Ok(negotiated) => negotiate_response::Result::Negotiated(a2a::negotiated(negotiated)),
             Err(fault) => negotiate_response::Result::Error(a2a::error(fault)),
@@ -34,7 +34,7 @@ impl CalleeService for Api {
     }
 
     async fn admit(&self, request: Request<v1::AdmitRequest>) -> Reply<v1::AdmitResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let mut unrecorded = self.node.access(&client, Verb::Admit)?.admit(&Incoming {
             binding: convert::binding(request.binding())?,
             message: request.message,
@@ -57,14 +57,14 @@ impl CalleeService for Api {
     }
 
     async fn reply(&self, request: Request<v1::ReplyRequest>) -> Reply<v1::ReplyResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let response =
             self.node.access(&client, Verb::Admit)?.reply(&request.admission, &request.plaintext, request.release)?;
         Ok(Response::new(v1::ReplyResponse { verdict: convert::verdict(response) }))
     }
 
     async fn seal_chunk(&self, request: Request<v1::SealChunkRequest>) -> Reply<v1::SealChunkResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let chunk =
             self.node.access(&client, Verb::Admit)?.seal_chunk(&request.admission, &request.plaintext, request.last)?;
         Ok(Response::new(v1::SealChunkResponse { chunk }))

@@ -5,7 +5,6 @@ use tonic::{Request, Response};
 use super::{
     Api, Reply, a2a,
     convert::{self, unless_empty},
-    split,
 };
 use crate::{
     config::Verb,
@@ -16,14 +15,14 @@ use crate::{
 #[tonic::async_trait]
 impl CallerService for Api {
     async fn start_handshake(&self, request: Request<v1::StartHandshakeRequest>) -> Reply<v1::StartHandshakeResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let planned = self.node.access(&client, Verb::Call)?.start_handshake(request.peer_name, &request.card)?;
         let (handshake, nonce) = planned.await;
         Ok(Response::new(v1::StartHandshakeResponse { handshake, nonce }))
     }
 
     async fn appraise_offer(&self, request: Request<v1::AppraiseOfferRequest>) -> Reply<v1::AppraiseOfferResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let recorded = self.node.access(&client, Verb::Call)?.appraise(&request.handshake, &request.offer)?;
         let AppraisedPeer { handle, appraised, pinned, resumed } = recorded.await?;
         let offer = appraised.offer();
@@ -48,7 +47,7 @@ impl CallerService for Api {
     }
 
     async fn prepare_call(&self, request: Request<v1::PrepareCallRequest>) -> Reply<v1::PrepareCallResponse> {
-        let (client, mut request) = split(request)?;
+        let (client, mut request) = self.enter(request).await?;
         let (opening, request) = {
             let access = self.node.access(&client, Verb::Call)?;
             let challenge = unless_empty(std::mem::take(&mut request.challenge));
@@ -70,7 +69,7 @@ impl CallerService for Api {
     }
 
     async fn finish_call(&self, request: Request<v1::FinishCallRequest>) -> Reply<v1::FinishCallResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         // A status out of range is the peer's fault, like any other that is not a verdict's.
         let response =
             request.verdict.map(|verdict| (verdict.http_status.try_into().unwrap_or(u16::MAX), verdict.body));
@@ -90,7 +89,7 @@ impl CallerService for Api {
     }
 
     async fn open_chunk(&self, request: Request<v1::OpenChunkRequest>) -> Reply<v1::OpenChunkResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let (plaintext, last) = self.node.access(&client, Verb::Call)?.open_chunk(&request.call, &request.chunk)?;
         Ok(Response::new(v1::OpenChunkResponse { plaintext, last }))
     }

@@ -8,11 +8,12 @@ use tonic::{Request, Response, Status};
 use super::{
     Api, Reply,
     convert::{self, missing, parsed, unless_empty},
-    split, uid_of,
+    uid_of,
 };
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
+    node::Client,
     store::{Filter, Held, Stored},
 };
 
@@ -28,7 +29,7 @@ impl LedgerService for Api {
     type ExportStream = Stream<v1::ExportResponse>;
 
     async fn append_trace(&self, request: Request<v1::AppendTraceRequest>) -> Reply<v1::AppendTraceResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         self.node.access(&client, Verb::Append)?;
         let (call_id, facts) = (parsed("call_id", &request.call_id)?, convert::facts(request.trace)?);
         let (record, entry_index) = self.blocking(move |node| node.append_trace(&client, call_id, facts)).await?;
@@ -40,7 +41,7 @@ impl LedgerService for Api {
     }
 
     async fn get_entry(&self, request: Request<v1::GetEntryRequest>) -> Reply<v1::GetEntryResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let stored = self.blocking(move |node| {
             let reader = node.reader(&client)?;
             match request.selector.ok_or_else(|| missing("index or hash"))? {
@@ -52,7 +53,7 @@ impl LedgerService for Api {
     }
 
     async fn list_entries(&self, request: Request<v1::ListEntriesRequest>) -> Reply<v1::ListEntriesResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let page = self.blocking(move |node| {
             let reader = node.reader(&client)?;
             let from = unless_empty(request.page_token).map(|token| parsed("page_token", &token)).transpose()?;
@@ -67,15 +68,16 @@ impl LedgerService for Api {
     }
 
     async fn follow_entries(&self, request: Request<v1::FollowEntriesRequest>) -> Reply<Self::FollowEntriesStream> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let agent = self.node.reader(&client)?.agent().map(str::to_owned);
         let (filter, api) = (filter(request.filter)?, self.clone());
         let from = request.start_index.unwrap_or_else(|| *self.node.store.subscribe().borrow());
-        Ok(self.stream(move |sink| async move { api.follow(client.uid, agent, filter, from, sink).await }))
+        let uid = client.uid;
+        self.stream(&client, move |sink| async move { api.follow(uid, agent, filter, from, sink).await })
     }
 
     async fn prove_inclusion(&self, request: Request<v1::ProveInclusionRequest>) -> Reply<v1::ProveInclusionResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let proven = self
             .blocking(move |node| node.reader(&client)?.prove_inclusion(request.index, request.allow_archived))
             .await?;
@@ -91,7 +93,7 @@ impl LedgerService for Api {
         &self,
         request: Request<v1::ProveConsistencyRequest>,
     ) -> Reply<v1::ProveConsistencyResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let (proof, checkpoint) =
             self.blocking(move |node| node.reader(&client)?.prove_consistency(request.old_size)).await?;
         Ok(Response::new(v1::ProveConsistencyResponse {
@@ -103,20 +105,24 @@ impl LedgerService for Api {
     async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
         let (uid, request, api) = (uid_of(&request)?, request.into_inner(), self.clone());
         self.node.whole_ledger_reader(uid)?;
-        Ok(self.stream(move |sink| async move { api.export_from(uid, request, sink).await }))
+        let client = Client { uid, agent: String::new() };
+        self.stream(&client, move |sink| async move { api.export_from(uid, request, sink).await })
     }
 }
 
 impl Api {
     /// Runs `produce` until it ends, the client leaves or the daemon stops.
-    fn stream<T, F>(&self, produce: impl FnOnce(Sink<T>) -> F) -> Response<Stream<T>>
+    fn stream<T, F>(&self, client: &Client, produce: impl FnOnce(Sink<T>) -> F) -> Reply<Stream<T>>
     where
         T: Send + 'static,
         F: Future<Output = Result<()>> + Send + 'static,
     {
+        let (share, limits) = self.node.share_of(client);
+        let place = share.open_stream(&limits)?;
         let (sink, stream) = mpsc::channel(2);
         let (producing, stopping) = (produce(sink.clone()), self.node.stopping.clone());
         tokio::spawn(async move {
+            let _place = place;
             let ended = tokio::select! {
                 ended = producing => ended,
                 () = sink.closed() => Ok(()),
@@ -126,7 +132,7 @@ impl Api {
                 send(&sink, Err(failure.into())).await;
             }
         });
-        Response::new(ReceiverStream::new(stream))
+        Ok(Response::new(ReceiverStream::new(stream)))
     }
 
     async fn follow(

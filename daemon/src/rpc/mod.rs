@@ -11,6 +11,7 @@ mod node;
 mod payload;
 mod payment;
 mod status;
+mod visit;
 
 use std::sync::Arc;
 
@@ -18,9 +19,11 @@ use ca2ad_api::{MAX_MESSAGE_BYTES, v1};
 pub use status::add_code_to_transport_errors;
 use tonic::{Request, Response, Status, service::RoutesBuilder};
 
+pub use self::visit::Received;
+use self::visit::Visit;
 use crate::{
     failure::{Reason, Result},
-    node::{Client, Node},
+    node::Node,
 };
 
 type Reply<T> = std::result::Result<Response<T>, Status>;
@@ -69,36 +72,4 @@ impl Api {
 pub fn uid_of<T>(request: &Request<T>) -> Result<u32> {
     let uid = request.extensions().get::<PeerUid>();
     uid.map(|uid| uid.0).ok_or_else(|| Reason::NotGranted.because("the connection has no peer credentials"))
-}
-
-/// A request that may name an agent.
-trait ForAgent {
-    fn agent(&mut self) -> &mut String;
-}
-
-macro_rules! for_agent {
-    ($($request:ident)*) => {$(
-        impl ForAgent for v1::$request {
-            fn agent(&mut self) -> &mut String {
-                &mut self.agent
-            }
-        }
-    )*};
-}
-
-for_agent! {
-    DescribePaymentsRequest CheckSendRequest CheckRequestRequest CheckReplyRequest CheckReplyPartRequest SignCartRequest
-    SignCheckoutRequest CloseMandatesRequest SettleRequest SignReceiptRequest ListBudgetsRequest
-    DescribeRequest VerifyChainRequest InstallChainRequest UninstallChainRequest DelegateRequest RevokeRequest
-    ImportRevocationsRequest ReleaseRequest OfferRequest IssueChallengeRequest AdmitRequest ReplyRequest
-    SealChunkRequest StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest FinishCallRequest OpenChunkRequest
-    SealRequest OpenRequest AppendTraceRequest GetEntryRequest ListEntriesRequest FollowEntriesRequest
-    ProveInclusionRequest ProveConsistencyRequest NegotiateRequest GetCardRequest VerifyCardRequest FindPeerRequest
-    GetSecretRequest
-}
-
-fn split<T: ForAgent>(request: Request<T>) -> Result<(Client, T)> {
-    let uid = uid_of(&request)?;
-    let mut message = request.into_inner();
-    Ok((Client { uid, agent: std::mem::take(message.agent()) }, message))
 }

@@ -10,9 +10,8 @@ use serde_json::Value;
 use tonic::{Request, Response};
 
 use super::{
-    Api, Reply, a2a,
+    Api, Reply, Visit, a2a,
     convert::{self, unless_empty},
-    split,
 };
 use crate::{
     book::Account,
@@ -30,7 +29,8 @@ impl PaymentService for Api {
         &self,
         request: Request<v1::DescribePaymentsRequest>,
     ) -> Reply<v1::DescribePaymentsResponse> {
-        let access = self.node.access_with_any_verb(&split(request)?.0)?;
+        let (client, _) = self.enter(request).await?;
+        let access = self.node.access_with_any_verb(&client)?;
         let (config, payment) = access.payments()?;
         Ok(Response::new(v1::DescribePaymentsResponse {
             key: json::to_bytes(&payment.key.public().to_jwk()),
@@ -46,7 +46,7 @@ impl PaymentService for Api {
 
     async fn check_send(&self, request: Request<v1::CheckSendRequest>) -> Reply<v1::CheckSendResponse> {
         use check_send_response::Result::{Passed, Refused};
-        let (client, v1::CheckSendRequest { peer_name, card, message, a2a, .. }) = split(request)?;
+        let (client, v1::CheckSendRequest { peer_name, card, message, a2a, .. }) = self.enter(request).await?;
         let context = a2a::context(a2a.unwrap_or_default());
         let check = move |teller: &mut Teller| teller.check_send(&peer_name, &card, &message, &context);
         let result = match self.at_desk(client, Some(Verb::CheckMandates), check).await? {
@@ -58,7 +58,7 @@ impl PaymentService for Api {
 
     async fn check_request(&self, request: Request<v1::CheckRequestRequest>) -> Reply<v1::CheckRequestResponse> {
         use check_request_response::Result::{Passed, Refused};
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let sender = match request.sender {
             None => None,
             Some(check_request_request::Sender::Admission(handle)) => Some(Sender::Admission(handle)),
@@ -83,7 +83,7 @@ impl PaymentService for Api {
 
     async fn check_reply(&self, request: Request<v1::CheckReplyRequest>) -> Reply<v1::CheckReplyResponse> {
         use check_reply_response::Result::{Passed, Refused};
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let reply = payments::Reply {
             kind: match v1::ReplyKind::try_from(request.kind).map_err(|_| convert::missing("a known kind"))? {
                 v1::ReplyKind::Unspecified => Kind::StreamItem,
@@ -108,7 +108,7 @@ impl PaymentService for Api {
     }
 
     async fn check_reply_part(&self, request: Request<v1::CheckReplyPartRequest>) -> Reply<v1::CheckReplyPartResponse> {
-        let (client, v1::CheckReplyPartRequest { data, a2a, .. }) = split(request)?;
+        let (client, v1::CheckReplyPartRequest { data, a2a, .. }) = self.enter(request).await?;
         let context = a2a::context(a2a.unwrap_or_default());
         let check = move |teller: &mut Teller| Ok(teller.check_reply_part(&data, &context.headers).err());
         let found = self.at_desk(client, Some(Verb::CheckMandates), check).await?;
@@ -117,14 +117,14 @@ impl PaymentService for Api {
     }
 
     async fn sign_cart(&self, request: Request<v1::SignCartRequest>) -> Reply<v1::SignCartResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let sign = move |teller: &mut Teller| teller.sign_cart(document(&request.contents)?, &request.audiences);
         let (mandate, entry_index) = self.at_desk(client, Some(Verb::SignMandates), sign).await?;
         Ok(Response::new(v1::SignCartResponse { mandate: json::to_bytes(&mandate), entry_index }))
     }
 
     async fn sign_checkout(&self, request: Request<v1::SignCheckoutRequest>) -> Reply<v1::SignCheckoutResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let sign = move |teller: &mut Teller| teller.sign_checkout(document(&request.checkout)?);
         let (checkout, entry_index) = self.at_desk(client, Some(Verb::SignMandates), sign).await?;
         Ok(Response::new(v1::SignCheckoutResponse {
@@ -136,7 +136,7 @@ impl PaymentService for Api {
     }
 
     async fn close_mandates(&self, request: Request<v1::CloseMandatesRequest>) -> Reply<v1::CloseMandatesResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let close = move |teller: &mut Teller| {
             teller.close(&Closing {
                 details: document(if request.details.is_empty() { b"{}" } else { &request.details })?,
@@ -159,7 +159,7 @@ impl PaymentService for Api {
     }
 
     async fn settle(&self, request: Request<v1::SettleRequest>) -> Reply<v1::SettleResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let settle = move |teller: &mut Teller| teller.settle(&request.mandate, &request.receipt);
         let settled = self.at_desk(client, Some(Verb::SignMandates), settle).await?;
         let state = match settled.state {
@@ -172,7 +172,7 @@ impl PaymentService for Api {
     }
 
     async fn sign_receipt(&self, request: Request<v1::SignReceiptRequest>) -> Reply<v1::SignReceiptResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let sign = move |teller: &mut Teller| teller.sign_receipt(&request.mandate, verdict(request.outcome)?);
         Ok(Response::new(v1::SignReceiptResponse {
             receipt: self.at_desk(client, Some(Verb::SignMandates), sign).await?,
@@ -180,7 +180,7 @@ impl PaymentService for Api {
     }
 
     async fn list_budgets(&self, request: Request<v1::ListBudgetsRequest>) -> Reply<v1::ListBudgetsResponse> {
-        let (client, request) = split(request)?;
+        let (client, request) = self.enter(request).await?;
         let after = unless_empty(request.page_token).map(|token| convert::parsed("page_token", &token)).transpose()?;
         let open = unless_empty(request.open_payment);
         let (accounts, next) = self.at_desk(client, None, move |teller| teller.budgets(open.as_deref(), after)).await?;
@@ -195,7 +195,7 @@ impl Api {
     /// Waits for the agent's turn, and then finishes even if the client goes away. With no verb, any grant will do.
     async fn at_desk<T: Send + 'static>(
         &self,
-        client: Client,
+        client: Visit,
         verb: Option<Verb>,
         work: impl FnOnce(&mut Teller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -203,7 +203,7 @@ impl Api {
             verb.map_or_else(|| node.access_with_any_verb(client), |verb| node.access(client, verb))
         }
         let (agent, desk) = access(&self.node, &client, verb)?.desk()?;
-        let (client, mut desk) = (Client { agent, ..client }, desk.lock_owned().await);
+        let (client, mut desk) = (client.naming(agent), desk.lock_owned().await);
         self.blocking(move |node| work(&mut access(node, &client, verb)?.teller(&mut desk)?)).await
     }
 }

@@ -3,8 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
-use tonic::{Request, Status, service::Interceptor};
+use tonic::{Request, Status, body::Body, codegen::http, service::Interceptor};
 
+use super::metered;
 use crate::{
     failure::{Result, require},
     node::Node,
@@ -21,13 +22,6 @@ struct Shared {
     node: Arc<Node>,
     /// By uid; `None` is all strangers.
     connections: Mutex<HashMap<Option<u32>, usize>>,
-    allowances: Mutex<HashMap<u32, Allowance>>,
-}
-
-/// A token bucket.
-struct Allowance {
-    requests: f64,
-    updated: Instant,
 }
 
 /// One connection's place. Dropping it frees the place.
@@ -38,7 +32,7 @@ pub struct Seat {
 
 impl Gate {
     pub fn new(node: Arc<Node>) -> Self {
-        Self(Arc::new(Shared { node, connections: Mutex::default(), allowances: Mutex::default() }))
+        Self(Arc::new(Shared { node, connections: Mutex::default() }))
     }
 
     pub fn seat(&self, uid: u32) -> Option<Seat> {
@@ -58,16 +52,17 @@ impl Gate {
     fn pass(&self, uid: u32) -> Result<()> {
         let config = self.0.node.config();
         config.grants.of(uid)?;
-        let rate = f64::from(config.limits.requests_per_second.get());
-        let mut allowances = self.0.allowances.lock();
-        let now = Instant::now();
-        let allowance = allowances.entry(uid).or_insert(Allowance { requests: rate, updated: now });
-        let earned = (now - allowance.updated).as_secs_f64() * rate;
-        *allowance = Allowance { requests: rate.min(allowance.requests + earned), updated: now };
-        let has_one = allowance.requests >= 1.0;
+        let rate = config.limits.requests_per_second.get();
+        let has_one = self.0.node.shares.of_uid(uid).rate.lock().take(rate, Instant::now());
         require!(has_one, Overloaded, "uid {uid} is over its limit of {rate} requests a second");
-        allowance.requests -= 1.0;
         Ok(())
+    }
+
+    /// For a request that has passed. A uid has twice an agent's bytes, so that one of its agents cannot take them all.
+    pub fn meter(&self, request: http::Request<Body>) -> http::Request<Body> {
+        let Some(&rpc::PeerUid(uid)) = request.extensions().get() else { return request };
+        let limit = self.0.node.config().limits.request_bytes.get().saturating_mul(2);
+        metered::meter(request, &self.0.node.shares.of_uid(uid).bytes, limit)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The daemon's life: start, serve, reload on SIGHUP, drain on SIGTERM.
 
 mod gate;
+mod metered;
 mod socket;
 mod watchdog;
 
@@ -17,7 +18,7 @@ use tonic::{
     transport::Server,
 };
 use tonic_health::ServingStatus;
-use tower::util::MapResponseLayer;
+use tower::util::{MapRequestLayer, MapResponseLayer};
 
 use self::{gate::Gate, socket::Socket};
 use crate::{attestation::derived_key::Derive, config::Config, failure::Reason, node::Node, rpc, store::Folder};
@@ -59,9 +60,11 @@ pub async fn serve(
     routes.add_service(health_service).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
 
     let gate = Gate::new(node.clone());
+    let metering = gate.clone();
     let server = Server::builder()
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .layer(InterceptorLayer::new(gate.clone()))
+        .layer(MapRequestLayer::new(move |request| metering.meter(request)))
         .layer(MapResponseLayer::new(rpc::add_code_to_transport_errors))
         .add_routes(routes.routes())
         .serve_with_incoming_shutdown(

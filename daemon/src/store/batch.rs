@@ -1,5 +1,7 @@
 //! A batch on its way to the writer: encoded on the caller's thread, so that its size is known.
 
+use std::sync::Arc;
+
 use ca2ad_ledger::{
     entry::{Entry, EntryError, leaf_hash},
     event::Event,
@@ -8,6 +10,7 @@ use ca2ad_ledger::{
 use ca2ad_profile::{crypto::Digest, json};
 
 use super::{Batch, Document, StoreError};
+use crate::shares::{Hold, Usage};
 
 /// Of a batch, and of a group of them. With its seal, that stays under the format's limit for a commit.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -21,6 +24,8 @@ pub struct Encoded {
     pub leaves: Vec<Leaf>,
     /// The most that it adds to the log.
     pub bytes: usize,
+    /// Whose share it counts against, and its part of the queue.
+    payer: Option<(Arc<Usage>, Hold)>,
 }
 
 pub struct Leaf {
@@ -58,10 +63,17 @@ impl Encoded {
             }
             leaves.push(leaf);
         }
-        Ok(Self { time_ms, agent, documents, leaves, bytes })
+        Ok(Self { time_ms, agent, documents, leaves, bytes, payer: None })
+    }
+
+    pub(crate) fn paid_by(self, usage: &Arc<Usage>) -> Self {
+        usage.add(self.leaves.iter().map(|leaf| FRAME_HEADER_BYTES + leaf.bytes.len()).sum());
+        Self { payer: Some((usage.clone(), usage.queued.hold(self.bytes))), ..self }
     }
 
     pub fn document(&self, document: &Document) -> Result<Leaf, StoreError> {
+        // Only now is it known that the log lacks it.
+        self.payer.iter().for_each(|(usage, _)| usage.add(document.bytes() + DOCUMENT_OVERHEAD));
         Leaf::new(Entry::new(self.time_ms, self.agent.clone(), Event::Document(document.to_event())))
     }
 }

@@ -43,7 +43,7 @@ use self::{
     writer::{Job, Writer},
 };
 pub use self::{document::Document, error::StoreError, folder::Folder, log::Proof, prover::Prover};
-use crate::standing::Standing;
+use crate::{shares::Usage, standing::Standing};
 
 /// A segment that has reached this size takes no more commits.
 pub const SEGMENT_BYTES: u64 = 32 << 20;
@@ -97,7 +97,11 @@ pub struct Batch {
 
 /// A write under way. Dropping it does not cancel the write.
 #[derive(Debug)]
-pub struct Commit(oneshot::Receiver<Result<Committed, StoreError>>);
+pub struct Commit {
+    answer: oneshot::Receiver<Result<Committed, StoreError>>,
+    /// The most that it adds to the log.
+    pub(crate) bytes: usize,
+}
 
 /// A batch's last event, on disk.
 #[derive(Debug, Clone)]
@@ -200,6 +204,16 @@ impl Store {
         self.enqueue(Encoded::new(batch)?)
     }
 
+    /// The same, counted against an agent's share.
+    pub(crate) fn submit_for(&self, usage: &Arc<Usage>, batch: Batch) -> Result<Commit, StoreError> {
+        self.enqueue(Encoded::new(batch)?.paid_by(usage))
+    }
+
+    /// The bytes that wait for the disk.
+    pub(crate) fn queued(&self) -> usize {
+        self.shared.queued.load(Ordering::Relaxed)
+    }
+
     /// One batch whose events are of several agents, or of the node.
     pub fn submit_together(&self, time_ms: u64, events: Vec<(Option<String>, Event)>) -> Result<Commit, StoreError> {
         self.enqueue(Encoded::of_events(time_ms, None, Vec::new(), events)?)
@@ -211,9 +225,9 @@ impl Store {
         let with_batch = |queued| Some(queued + batch.bytes).filter(|&queued| queued <= QUEUE_BYTES);
         let reserved = self.shared.queued.fetch_update(Ordering::Relaxed, Ordering::Relaxed, with_batch);
         reserved.map_err(|_| StoreError::Overloaded)?;
-        let (reply, commit) = oneshot::channel();
+        let ((reply, answer), bytes) = (oneshot::channel(), batch.bytes);
         jobs.send(Job::Write(batch, reply)).map_err(|_| StoreError::Closed)?;
-        Ok(Commit(commit))
+        Ok(Commit { answer, bytes })
     }
 
     /// Holds for every batch that is submitted after this call.
@@ -319,11 +333,11 @@ impl Drop for Store {
 
 impl Commit {
     pub async fn durable(self) -> Result<Committed, StoreError> {
-        self.0.await.unwrap_or(Err(StoreError::Closed))
+        self.answer.await.unwrap_or(Err(StoreError::Closed))
     }
 
     /// Blocks, so it is for code outside the async runtime.
     pub fn wait(self) -> Result<Committed, StoreError> {
-        self.0.blocking_recv().unwrap_or(Err(StoreError::Closed))
+        self.answer.blocking_recv().unwrap_or(Err(StoreError::Closed))
     }
 }

@@ -1,4 +1,4 @@
-//! Bounds on what a peer or an agent may send. `docs/payments.md` states them for users.
+//! Bounds on what a peer or an agent may send. `docs/limits.md` states them for users.
 
 /// A JWT, a chain, or a v0.1 mandate as JSON.
 pub const TOKEN_BYTES: usize = 512 << 10;

@@ -59,10 +59,7 @@ impl Challenges {
     /// Succeeds once for each challenge.
     pub fn spend(&self, challenge: Fresh, now: u64) -> Result<()> {
         let spent = &mut *self.spent.lock();
-        spent.latest = spent.latest.max(now);
-        while let Some(expired) = spent.by_expiry.first_entry().filter(|oldest| *oldest.key() <= spent.latest) {
-            spent.count -= expired.remove().len();
-        }
+        spent.forget_expired(now);
         ensure!(spent.latest < challenge.expiry, HolderProofInvalid, "the challenge has expired");
         ensure!(
             spent.count < limits::SPENT_CHALLENGES,
@@ -73,6 +70,22 @@ impl Challenges {
         ensure!(first_use, HolderProofInvalid, "the challenge was already used: this request is a replay");
         spent.count += 1;
         Ok(())
+    }
+
+    /// How many were spent and have not expired.
+    pub fn answered(&self, now: u64) -> usize {
+        let mut spent = self.spent.lock();
+        spent.forget_expired(now);
+        spent.count
+    }
+}
+
+impl Spent {
+    fn forget_expired(&mut self, now: u64) {
+        self.latest = self.latest.max(now);
+        while let Some(expired) = self.by_expiry.first_entry().filter(|oldest| *oldest.key() <= self.latest) {
+            self.count -= expired.remove().len();
+        }
     }
 }
 

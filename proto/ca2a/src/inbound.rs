@@ -51,6 +51,8 @@ pub struct Callee<'a> {
     pub verifier: &'a dyn EvidenceVerifier,
 }
 
+type Door<'a> = &'a dyn Fn(&Chain) -> Result<()>;
+
 /// The attestation that a callee demands of callers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -128,12 +130,17 @@ struct Authorized {
 impl Callee<'_> {
     /// Decides on the bytes of a request. The responder writes the verdict in the request's binding.
     pub fn decide(&self, bytes: &[u8], binding: Binding) -> (Decision, Responder) {
+        self.decide_behind(&|_| Ok(()), bytes, binding)
+    }
+
+    /// The same, if `door` lets the verified chain through. What it refuses keeps its challenge.
+    pub fn decide_behind(&self, door: Door<'_>, bytes: &[u8], binding: Binding) -> (Decision, Responder) {
         let mut responder = Responder::default();
-        let decision = self.run(bytes, binding, &mut responder).unwrap_or_else(Decision::Rejected);
+        let decision = self.run(door, bytes, binding, &mut responder).unwrap_or_else(Decision::Rejected);
         (decision, responder)
     }
 
-    fn run(&self, bytes: &[u8], binding: Binding, responder: &mut Responder) -> Result<Decision> {
+    fn run(&self, door: Door<'_>, bytes: &[u8], binding: Binding, responder: &mut Responder) -> Result<Decision> {
         let mut message = json::parse(bytes, binding.max_bytes())?;
         if binding == Binding::ReferenceAuthenticated {
             let (key, request) = ResponseKey::unwrap(message, self.channel)?;
@@ -144,14 +151,15 @@ impl Callee<'_> {
             return Ok(Decision::Plain);
         };
         let admitted = self
-            .prove(request)?
+            .prove(door, request)?
             .authorize(self)
             .and_then(|authorized| authorized.open(self, message::has_parts(&message)));
         Ok(admitted.map_or_else(Decision::Denied, Decision::Admitted))
     }
 
-    fn prove(&self, request: Request) -> Result<Proven> {
+    fn prove(&self, door: Door<'_>, request: Request) -> Result<Proven> {
         let chain = request.chain.verify(&self.trust)?;
+        door(&chain)?;
         let wire = request
             .holder_proof
             .as_ref()

@@ -1,4 +1,4 @@
-//! Bounds on what a peer or an agent may send. `docs/api.md` states them for users.
+//! Bounds on what a peer or an agent may send. `docs/limits.md` states them for users.
 
 /// A whole A2A message or verdict: room for the largest payload in base64.
 pub const MESSAGE_BYTES: usize = 6 << 20;
@@ -22,6 +22,6 @@ pub const POLICY_BYTES: usize = 1 << 20;
 pub const POLICY_DEPTH: usize = 64;
 
 /// Answered challenges that have not expired, for each agent.
-pub const SPENT_CHALLENGES: usize = 1_000_000;
+pub const SPENT_CHALLENGES: usize = 1_500_000;
 /// How far another machine's clock may run ahead of ours, in seconds.
 pub const CLOCK_SKEW: u64 = 300;

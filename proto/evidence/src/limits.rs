@@ -1,4 +1,4 @@
-//! Bounds on evidence, collateral and policies. `docs/appraisal.md` states them for users.
+//! Bounds on evidence, collateral and policies. `docs/limits.md` states them for users.
 
 /// The buffer of Linux's TDX driver.
 pub const QUOTE_BYTES: usize = 128 << 10;

@@ -7,7 +7,7 @@ use std::{
     env,
     fs::File,
     io::Read,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     num::NonZeroU32,
     path::{Path, PathBuf},
     sync::Arc,
@@ -20,6 +20,7 @@ use ca2ad_profile::{
     limits,
     text::{quoted, without_bom},
 };
+use ipnet::IpNet;
 pub use route::Route;
 use serde::{Deserialize, Deserializer, de::Error as _};
 pub use source::Source;
@@ -47,6 +48,9 @@ pub struct Config {
     pub routes: Vec<Arc<Route>>,
     pub administration: Option<Administration>,
     pub tls: Option<Tls>,
+    /// Those whose `X-Forwarded-For` is believed.
+    #[serde(default, deserialize_with = "networks")]
+    pub proxies: Vec<IpNet>,
     #[serde(default)]
     pub limits: Limits,
 }
@@ -90,6 +94,9 @@ pub struct Limits {
     pub body_bytes: usize,
     pub connections: u32,
     pub requests: u32,
+    pub buffered_bytes: usize,
+    pub source_percent: u8,
+    pub source_requests_per_second: NonZeroU32,
     #[serde(deserialize_with = "duration")]
     pub client_time: Duration,
     #[serde(deserialize_with = "duration")]
@@ -115,10 +122,15 @@ impl Config {
             "sign_carts_for takes at most {CART_AUDIENCES} audiences, of 1 to {} bytes",
             limits::NAME_BYTES
         );
-        let Limits { body_bytes, connections, requests, .. } = config.limits;
+        let Limits { body_bytes, connections, requests, buffered_bytes, source_percent, .. } = config.limits;
         let most = limits::MESSAGE_BYTES;
         ensure!((1..=most).contains(&body_bytes), "limits.body_bytes must be from 1 to {most}");
         ensure!(connections > 0 && requests > 0, "limits.connections and limits.requests must be above zero");
+        ensure!(
+            buffered_bytes >= body_bytes,
+            "limits.buffered_bytes must be at least body_bytes, which is {body_bytes}"
+        );
+        ensure!((1..=100).contains(&source_percent), "limits.source_percent must be from 1 to 100");
         ensure!(
             config.tls.as_ref().is_none_or(|tls| tls.client_ca.is_some() || !tls.require_client_certificate),
             "tls.require_client_certificate needs tls.client_ca"
@@ -168,8 +180,11 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: limits::MESSAGE_BYTES,
-            connections: 4096,
-            requests: 1024,
+            connections: 5120,
+            requests: 1280,
+            buffered_bytes: 1 << 30,
+            source_percent: 80,
+            source_requests_per_second: const { NonZeroU32::new(30_000).unwrap() },
             client_time: Duration::from_secs(30),
             agent_time: Duration::from_secs(300),
             drain_time: Duration::from_secs(20),
@@ -220,6 +235,15 @@ fn default_administration_rate() -> NonZeroU32 {
 
 fn default_skill_key() -> String {
     "skill".to_owned()
+}
+
+fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
+    let read = |text: &String| {
+        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        let misspelt = format_args!("{} is no IP address, or network such as \"10.0.0.0/8\"", quoted(text));
+        network.map_err(|_| D::Error::custom(misspelt))
+    };
+    Vec::deserialize(from)?.iter().map(read).collect()
 }
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {

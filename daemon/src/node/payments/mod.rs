@@ -30,6 +30,8 @@ use crate::{
 };
 
 const REFUSALS_PER_HOUR: u32 = 1000;
+/// For each sender, in tables that are crowded. Rows last up to 30 days, so one sender cannot fill the rest.
+const ROWS_PER_DAY: usize = 500;
 
 #[derive(Debug, Clone)]
 pub struct PaymentKey {
@@ -43,6 +45,8 @@ pub struct Desk {
     book: Book,
     /// For each sender, the hour of its last recorded refusal and how many that hour had.
     refusals: HashMap<String, (u64, u32)>,
+    /// Likewise the day on which it last added to a crowded table, and how many rows.
+    rows: HashMap<String, (u64, usize)>,
 }
 
 /// One decision, with the agent's desk to itself.
@@ -63,7 +67,27 @@ impl PaymentKey {
 
 impl Desk {
     pub(super) fn restore(book: Book) -> Arc<Mutex<Self>> {
-        Arc::new(Mutex::new(Self { book, refusals: HashMap::new() }))
+        Arc::new(Mutex::new(Self { book, ..Self::default() }))
+    }
+
+    /// Whether `sender` may have these entries recorded.
+    fn take_rows(&mut self, sender: &str, entries: &[Payment], is_refusal: bool, now: u64) -> bool {
+        let book = &self.book;
+        let is_crowded = |entry: &&Payment| match entry.action {
+            _ if is_refusal => entry.answer.is_some() && book.refused.is_crowded(),
+            Action::Accepted => book.accepted.is_crowded() || book.seen.is_crowded(),
+            _ => entry.offer.is_some() && book.offers.is_crowded(),
+        };
+        let (wanted, day) = (entries.iter().filter(is_crowded).count(), now / 86_400);
+        if wanted == 0 {
+            return true;
+        }
+        let counted = self.rows.entry(sender.to_owned()).or_default();
+        let total = wanted + if counted.0 == day { counted.1 } else { 0 };
+        if total <= ROWS_PER_DAY {
+            *counted = (day, total);
+        }
+        total <= ROWS_PER_DAY
     }
 }
 
@@ -108,7 +132,7 @@ impl Teller<'_> {
         let has_share = sender.is_some_and(|sender| {
             let (counted_hour, count) = self.desk.refusals.entry(sender.to_owned()).or_default();
             (*counted_hour, *count) = (hour, if *counted_hour == hour { count.saturating_add(1) } else { 1 });
-            *count <= REFUSALS_PER_HOUR
+            *count <= REFUSALS_PER_HOUR && self.desk.take_rows(sender, &entries, true, self.now)
         });
         if !has_share {
             *self.access.agent.tasks.unrecorded_refusals.lock().entry(code).or_default() += 1;
@@ -150,4 +174,28 @@ fn limits_of(open: &Open) -> Charge {
 
 fn money(amount: Amount) -> Money {
     Money { minor_units: amount.minor, currency: amount.currency.code().to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use ca2ad_ledger::payment::FinalAnswer;
+    use ca2ad_profile::crypto::Digest;
+
+    use super::*;
+
+    #[test]
+    fn a_peer_that_crowds_a_table_leaves_rows_for_the_others() {
+        let mut desk = Desk::default();
+        let mut refuse = |sender: &str, number: u64, now| {
+            let mut jwt = [0; 32];
+            jwt[..8].copy_from_slice(&number.to_be_bytes());
+            let answer = Some(FinalAnswer { jwt: Digest(jwt), until: None });
+            let entry = [Payment { action: Action::Refused, answer, ..Payment::default() }];
+            let has_room = desk.book.refused.check_room("rows").is_ok() && desk.take_rows(sender, &entry, true, now);
+            has_room.then(|| desk.book.apply(&entry[0], now)).is_some()
+        };
+        assert_eq!((0..).find(|&number| !refuse("greedy", number, 0)), Some(250_500));
+        assert!(refuse("modest", 1_000_000, 0));
+        assert!(refuse("greedy", 1_000_001, 86_400));
+    }
 }

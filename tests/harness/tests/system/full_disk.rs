@@ -25,6 +25,8 @@ impl Disk {
 
     fn hold_state_of(&self, node: &mut Node) {
         node.config["state_dir"] = json!(self.0.path().join("state"));
+        // So that it is the writer that meets the full disk.
+        node.config["limits"] = json!({"disk_reserve_bytes": 0});
     }
 
     /// Takes every free block, and then has the agent's daemon use up the last one of its log.

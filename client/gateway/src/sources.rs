@@ -1,0 +1,216 @@
+//! What each remote source holds of the gateway, so that none can take it all. `docs/limits.md` states the rules.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use ca2ad_a2a::errors::{Error, Kind};
+use ca2ad_service::rate::Bucket;
+use hyper::HeaderMap;
+use ipnet::IpNet;
+
+use crate::config::Limits;
+
+/// The usual allocation to one site, whose owner can use any address in it.
+const IPV6_PREFIX: u32 = 48;
+/// Beyond this many sources, one that holds nothing is forgotten at once, and its rate with it.
+const REMEMBERED: usize = 65_536;
+/// A source's rate is whole again after this long.
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+
+/// An IPv4 address or an IPv6 prefix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Source(IpAddr);
+
+#[derive(Debug, Clone, Copy)]
+enum Resource {
+    Connections,
+    Requests,
+    Bytes,
+}
+
+/// By [`Resource`].
+type Amounts = [usize; 3];
+
+pub struct Sources {
+    limits: Limits,
+    proxies: Vec<IpNet>,
+    table: Mutex<Table>,
+}
+
+struct Table {
+    total: Amounts,
+    rows: HashMap<Source, Row>,
+    swept: Instant,
+}
+
+struct Row {
+    held: Amounts,
+    rate: Bucket,
+}
+
+/// A connection's or a request's share. Dropping it gives that back.
+pub struct Place {
+    sources: Arc<Sources>,
+    /// Absent for a proxy that speaks for nobody in particular.
+    source: Option<Source>,
+    held: Amounts,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    Full,
+    OverShare,
+    OverRate,
+}
+
+impl Sources {
+    pub fn new(limits: Limits, proxies: Vec<IpNet>) -> Arc<Self> {
+        let table = Table { total: Amounts::default(), rows: HashMap::new(), swept: Instant::now() };
+        Arc::new(Self { limits, proxies, table: table.into() })
+    }
+
+    pub fn connect(self: &Arc<Self>, peer: IpAddr) -> Result<Place, Refusal> {
+        let mut place = self.place((!self.is_proxy(peer)).then(|| Source::of(peer)));
+        place.take(Resource::Connections, 1).map(|()| place)
+    }
+
+    pub fn request(self: &Arc<Self>, peer: IpAddr, headers: &HeaderMap) -> Result<Place, Refusal> {
+        let mut place = self.place(self.sender(peer, headers).map(Source::of));
+        place.take(Resource::Requests, 1).map(|()| place)
+    }
+
+    fn place(self: &Arc<Self>, source: Option<Source>) -> Place {
+        Place { sources: self.clone(), source, held: Amounts::default() }
+    }
+
+    /// Each proxy appends the address that it saw, so only the end of the list is not the client's own word.
+    fn sender(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
+        if !self.is_proxy(peer) {
+            return Some(peer);
+        }
+        let lines = headers.get_all("x-forwarded-for").iter().rev();
+        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')).map(|hop| {
+            let hop = str::from_utf8(hop).ok()?.trim();
+            hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
+        });
+        // What cannot be read counts as the proxy's own.
+        hops.find(|hop| hop.is_none_or(|hop| !self.is_proxy(hop))).map(|hop| hop.unwrap_or(peer))
+    }
+
+    fn is_proxy(&self, address: IpAddr) -> bool {
+        self.proxies.iter().any(|network| network.contains(&address.to_canonical()))
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Whether a source that has `held` may take `more` out of `free`. It may have `percent` of what the others have left,
+/// so each further source that floods gets less, and one that holds nothing can take whatever is free.
+pub fn check_share(held: usize, more: usize, free: usize, percent: u8) -> Result<(), Refusal> {
+    if more > free {
+        Err(Refusal::Full)
+    } else if held > 0 && (held + more) as u128 * 100 > (held as u128 + free as u128) * u128::from(percent) {
+        Err(Refusal::OverShare)
+    } else {
+        Ok(())
+    }
+}
+
+impl Source {
+    fn of(address: IpAddr) -> Self {
+        Self(match address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() & !(u128::MAX >> IPV6_PREFIX)).into(),
+            address => address,
+        })
+    }
+}
+
+impl Place {
+    pub fn source(&self) -> Option<Source> {
+        self.source
+    }
+
+    /// Makes room for a body of this many bytes in all.
+    pub fn hold_body(&mut self, bytes: usize) -> Result<(), Refusal> {
+        match bytes.saturating_sub(self.held[Resource::Bytes as usize]) {
+            0 => Ok(()),
+            more => self.take(Resource::Bytes, more),
+        }
+    }
+
+    fn take(&mut self, resource: Resource, more: usize) -> Result<(), Refusal> {
+        let (limits, now, index) = (&self.sources.limits, Instant::now(), resource as usize);
+        let most = [limits.connections as usize, limits.requests as usize, limits.buffered_bytes][index];
+        let table = &mut *self.sources.table();
+        if now.saturating_duration_since(table.swept) >= SWEEP_PERIOD {
+            let per_second = f64::from(limits.source_requests_per_second.get());
+            table.rows.retain(|_, row| row.held != Amounts::default() || row.rate.used(per_second, now) > 0.0);
+            table.swept = now;
+        }
+        let free = most - table.total[index];
+        // First, so that a source that gets nothing leaves no row.
+        check_share(0, more, free, limits.source_percent)?;
+        if let Some(source) = self.source {
+            let row = table.rows.entry(source).or_insert(Row { held: Amounts::default(), rate: Bucket::new(now) });
+            check_share(row.held[index], more, free, limits.source_percent)?;
+            // A new connection costs a TLS handshake, so it counts too.
+            if !matches!(resource, Resource::Bytes) && !row.rate.take(limits.source_requests_per_second.get(), now) {
+                return Err(Refusal::OverRate);
+            }
+            row.held[index] += more;
+        }
+        table.total[index] += more;
+        self.held[index] += more;
+        Ok(())
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let give_back = |amounts: &mut Amounts| amounts.iter_mut().zip(self.held).for_each(|(all, own)| *all -= own);
+        let table = &mut *self.sources.table();
+        give_back(&mut table.total);
+        let is_crowded = table.rows.len() > REMEMBERED;
+        let Some((source, row)) = self.source.and_then(|source| Some((source, table.rows.get_mut(&source)?))) else {
+            return;
+        };
+        give_back(&mut row.held);
+        if is_crowded && row.held == Amounts::default() {
+            table.rows.remove(&source);
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let (status, cause) = match refusal {
+            Refusal::Full => (503, "the gateway is at its limit of requests"),
+            Refusal::OverShare => (429, "this address has its share of the gateway's requests"),
+            Refusal::OverRate => (429, "this address is over its rate"),
+        };
+        Kind::Internal.error(format_args!("{cause}; try again")).with_status(status)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_of_sources_stays_bounded_and_forgets_none_that_holds_something() {
+        let sources = Sources::new(Limits { requests: 2, ..Limits::default() }, Vec::new());
+        let request = |address: u32| sources.request(IpAddr::from(address.to_be_bytes()), &HeaderMap::new());
+        // No sweep comes to help.
+        sources.table().swept += Duration::from_secs(3600);
+        let _held = request(0).unwrap();
+        (1..2 * REMEMBERED as u32).for_each(|address| drop(request(address).unwrap()));
+        assert_eq!(sources.table().rows.len(), REMEMBERED);
+        assert_eq!(request(0).err(), Some(Refusal::OverShare));
+    }
+}

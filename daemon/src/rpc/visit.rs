@@ -1,0 +1,89 @@
+//! A request's way in: who sends it, for which agent, and when its turn comes.
+
+use std::{ops::Deref, sync::Arc};
+
+use ca2ad_api::v1;
+use parking_lot::Mutex;
+use tonic::Request;
+
+use super::{Api, uid_of};
+use crate::{
+    failure::Result,
+    node::Client,
+    shares::{Hold, Place, Work},
+};
+
+/// A client whose request is in progress. Move it into any work that goes on if the client leaves.
+pub(super) struct Visit {
+    client: Client,
+    _place: Place,
+    _received: Option<Received>,
+}
+
+/// What a request's body holds of its uid's share.
+#[derive(Clone)]
+pub struct Received(pub Arc<Mutex<Hold>>);
+
+impl Api {
+    pub(super) async fn enter<T: ForAgent>(&self, mut request: Request<T>) -> Result<(Visit, T)> {
+        let (uid, received) = (uid_of(&request)?, request.extensions_mut().remove());
+        let mut message = request.into_inner();
+        let client = Client { uid, agent: std::mem::take(message.agent()) };
+        let (share, limits) = self.node.share_of(&client);
+        let place = self.node.shares.enter(&share, T::WORK, message.encoded_len(), &limits).await;
+        // Otherwise one agent's flood would use up the rate of its uid's other agents.
+        let place = place.inspect_err(|_| self.node.shares.of_uid(uid).rate.lock().add(-1.0))?;
+        Ok((Visit { client, _place: place, _received: received }, message))
+    }
+}
+
+impl Visit {
+    pub fn naming(mut self, agent: String) -> Self {
+        self.client.agent = agent;
+        self
+    }
+}
+
+impl Deref for Visit {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// A request that may name an agent.
+pub(super) trait ForAgent: prost::Message {
+    const WORK: Work;
+
+    fn agent(&mut self) -> &mut String;
+}
+
+macro_rules! for_agent {
+    ($($work:ident { $($request:ident)* })*) => {$($(
+        impl ForAgent for v1::$request {
+            const WORK: Work = Work::$work;
+
+            fn agent(&mut self) -> &mut String {
+                &mut self.agent
+            }
+        }
+    )*)*};
+}
+
+// A payment call blocks too, but only one of an agent's at a time.
+for_agent! {
+    New {
+        DescribePaymentsRequest CheckSendRequest CheckRequestRequest CheckReplyRequest CheckReplyPartRequest
+        SignCartRequest SignCheckoutRequest CloseMandatesRequest SettleRequest SignReceiptRequest ListBudgetsRequest
+        DescribeRequest VerifyChainRequest DelegateRequest OfferRequest IssueChallengeRequest AdmitRequest
+        StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest SealRequest OpenRequest FollowEntriesRequest
+        NegotiateRequest GetCardRequest VerifyCardRequest FindPeerRequest GetSecretRequest
+    }
+    Blocking {
+        InstallChainRequest UninstallChainRequest AppendTraceRequest GetEntryRequest ListEntriesRequest
+        ProveInclusionRequest ProveConsistencyRequest
+    }
+    Closing { ReleaseRequest ReplyRequest SealChunkRequest FinishCallRequest OpenChunkRequest }
+    Revoking { RevokeRequest ImportRevocationsRequest }
+}
