@@ -26,7 +26,7 @@ pub use cards::{sample_card, signed_card};
 pub use client::{Client, Fault, Rpc, code};
 pub use mimic::{Firmware, Mimic};
 pub use node::{AGENT_VERBS, Node, temp_dir, uid, write_state_key};
-pub use process::{Exit, Process};
+pub use process::{Exit, Process, capped};
 pub use root::{Root, strings, terms};
 pub use rustix::process::Signal;
 pub use scribe::{Ask, Decided, Scribe, Sent};

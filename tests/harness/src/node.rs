@@ -14,7 +14,7 @@ use ca2ad_profile::crypto::random;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Client, Exit, Process, Rpc, Signal, ca2actl, ca2ad, wait_for};
+use crate::{Client, Exit, Process, Rpc, Signal, ca2actl, ca2ad, capped, wait_for};
 
 /// Every verb that a grant can give for an agent.
 pub const AGENT_VERBS: [&str; 13] = [
@@ -40,6 +40,8 @@ pub struct Node {
     pub env: BTreeMap<&'static str, String>,
     /// What to run in place of `ca2ad`.
     pub program: Option<PathBuf>,
+    /// Whether it runs [`capped`].
+    pub is_capped: bool,
     process: Option<Process>,
     earlier_logs: String,
     client: Client,
@@ -71,7 +73,16 @@ impl Node {
             "grants": grants,
         });
         let client = Client::new(&dir.path().join("ca2ad.sock"));
-        Self { config, env: BTreeMap::new(), program: None, process: None, earlier_logs: String::new(), client, dir }
+        Self {
+            config,
+            env: BTreeMap::new(),
+            program: None,
+            is_capped: false,
+            process: None,
+            earlier_logs: String::new(),
+            client,
+            dir,
+        }
     }
 
     /// A client that acts as an agent, or names none if `agent` is empty. It follows the node across restarts.
@@ -130,7 +141,8 @@ impl Node {
 
     /// What a start runs.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(self.program.clone().unwrap_or_else(ca2ad));
+        let program = self.program.clone().unwrap_or_else(ca2ad);
+        let mut command = if self.is_capped { capped(&program) } else { Command::new(program) };
         command.arg("--config").arg(self.config_file()).env_remove("CA2AD_LOG").envs(&self.env);
         command
     }

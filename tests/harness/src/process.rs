@@ -114,6 +114,14 @@ impl Drop for Process {
     }
 }
 
+/// Runs a server that can map at most 512 MiB of writable memory, whether or not it touches that.
+pub fn capped(program: &Path) -> Command {
+    let mut command = Command::new("prlimit");
+    // Each worker's stack and heap count, so their number must not be the machine's.
+    command.args([&format!("--data={}", 512 << 20), "--core=0"]).arg(program).env("TOKIO_WORKER_THREADS", "2");
+    command
+}
+
 fn text_of(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file).expect("the file for the output reads")).into()
 }

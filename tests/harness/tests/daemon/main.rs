@@ -22,5 +22,7 @@ mod reload;
 mod replies;
 mod revocation;
 mod secrets;
+mod shares;
 mod support;
+mod tenfold;
 mod verdicts;

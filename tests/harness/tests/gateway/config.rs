@@ -46,6 +46,9 @@ async fn a_bad_config_exits_1_and_names_the_cause() {
         (extended("[[routes]]\njsonrpc = \"/\"\ncapabilities = [\"b\"]"), "the same path and tenant"),
         (extended("[limits]\nclient_time = \"0s\""), "above zero"),
         (extended("[limits]\nbody_bytes = 7000000"), "body_bytes must be from 1"),
+        (extended("[limits]\nbuffered_bytes = 1000"), "at least body_bytes"),
+        (extended("[limits]\nsource_percent = 0"), "from 1 to 100"),
+        (format!("proxies = [\"10.0.0.0/33\"]\n{}", example()), "'10.0.0.0/33' is no IP address"),
         (extended("[tls]\ncertificate = \"a.pem\"\nkey = \"a.key\""), "a.pem: cannot be read"),
         (extended("[tls]\ncertificate = \"a\"\nkey = \"a\"\nrequire_client_certificate = true"), "needs tls.client_ca"),
     ];

@@ -14,6 +14,7 @@ mod market;
 mod payments;
 mod plain;
 mod reference;
+mod sources;
 mod tasks;
 mod tls;
 mod world;

@@ -8,7 +8,7 @@ use ca2ad_a2a::{
     sealed,
 };
 use ca2ad_client::{Agent, Call, Outcome, Refusal, Task, TraceFacts, Verdict};
-use ca2ad_tests::{Node, Process, Root, ca2a_gateway, wait_for};
+use ca2ad_tests::{Node, Process, Root, ca2a_gateway, capped, wait_for};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
@@ -88,12 +88,17 @@ impl World {
             caller.install(&root.issue(caller.key().await, &scope)).await.unwrap();
         }
         let connected = Agent::connect_to(callers.socket()).await.unwrap();
-        let (gateway, address) = start_gateway(callee.path("gateway.toml")).await;
+        let (gateway, address) = start_gateway(Command::new(ca2a_gateway()), callee.path("gateway.toml")).await;
         Self { alice: connected.named("alice"), bob: connected.named("bob"), agent, address, gateway, callers, callee }
     }
 
     pub async fn restart_gateway(&mut self) {
-        (self.gateway, self.address) = start_gateway(self.callee.path("gateway.toml")).await;
+        (self.gateway, self.address) =
+            start_gateway(Command::new(ca2a_gateway()), self.callee.path("gateway.toml")).await;
+    }
+
+    pub async fn restart_gateway_capped(&mut self) {
+        (self.gateway, self.address) = start_gateway(capped(&ca2a_gateway()), self.callee.path("gateway.toml")).await;
     }
 
     pub async fn connect(&self) -> TcpStream {
@@ -182,8 +187,7 @@ fn sending(streams: bool) -> Operation {
     if streams { Operation::Stream } else { Operation::Send }
 }
 
-async fn start_gateway(config: PathBuf) -> (Process, String) {
-    let mut command = Command::new(ca2a_gateway());
+async fn start_gateway(mut command: Command, config: PathBuf) -> (Process, String) {
     let mut process = Process::spawn(command.arg("--config").arg(config).env("CA2AD_LOG", "info,ca2a_gateway=trace"));
     let address = wait_for("the gateway to listen", async || {
         assert!(process.is_running(), "the gateway ended");

@@ -189,3 +189,21 @@ async fn a_stop_records_a_waiting_revocation_or_says_that_it_is_lost() {
     pair.callee.restart().await;
     assert_eq!(code(verify(&pair.researcher, &pair.chain).await), "CREDENTIAL_REVOKED");
 }
+
+#[tokio::test]
+async fn an_agent_takes_at_most_half_of_the_free_space_and_another_goes_on() {
+    let (disk, root) = (Disk::mount(), Root::generate());
+    let mut node = Node::new(json!({"greedy": {}, "modest": {}}));
+    disk.hold_state_of(&mut node);
+    node.config["limits"] = json!({"disk_reserve_bytes": 12 << 20});
+    node.start().await;
+    let (greedy, modest) = (node.client("greedy"), node.client("modest"));
+    let names: Vec<_> = (0..50).map(|number| format!("{number:01000}")).collect();
+    let scope: Vec<_> = names.iter().map(String::as_str).collect();
+    let key = greedy.key().await;
+    let fault =
+        wait_for("the agent's share to end", async || greedy.install(&root.issue(key, &scope)).await.err()).await;
+    assert_eq!(fault.code, "OVERLOADED");
+    assert_mentions(&fault.message, "half of the ledger's free space");
+    modest.install(&root.issue(modest.key().await, &scope)).await.unwrap();
+}
