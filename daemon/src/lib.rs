@@ -16,6 +16,7 @@ mod metrics;
 mod node;
 mod rpc;
 pub mod server;
+mod shares;
 pub mod standing;
 pub mod store;
 pub mod tsm;

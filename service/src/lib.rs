@@ -1,4 +1,5 @@
-//! What the daemon and the gateway share as systemd services. Only [`log`] and [`process`] do anything without a service manager.
+//! What the daemon and the gateway share as systemd services. Only [`log`], [`process`] and [`rate`] do anything
+//! without a service manager.
 
 #![doc(hidden)]
 
@@ -7,3 +8,4 @@ pub mod credentials;
 pub mod log;
 pub mod notify;
 pub mod process;
+pub mod rate;

@@ -15,6 +15,7 @@ mod market;
 mod payments;
 mod plain;
 mod reference;
+mod sources;
 mod tasks;
 mod tls;
 mod world;

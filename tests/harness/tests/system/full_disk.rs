@@ -25,6 +25,8 @@ impl Disk {
 
     fn hold_state_of(&self, node: &mut Node) {
         node.config["state_dir"] = json!(self.0.path().join("state"));
+        // So that it is the writer that meets the full disk.
+        node.config["limits"] = json!({"disk_reserve_bytes": 0});
     }
 
     /// Takes every free block, and then has the agent's daemon use up the last one of its log.
@@ -186,4 +188,22 @@ async fn a_stop_records_a_waiting_revocation_or_says_that_it_is_lost() {
     disk.free();
     pair.callee.restart().await;
     assert_eq!(code(verify(&pair.researcher, &pair.chain).await), "CREDENTIAL_REVOKED");
+}
+
+#[tokio::test]
+async fn an_agent_takes_at_most_half_of_the_free_space_and_another_goes_on() {
+    let (disk, root) = (Disk::mount(), Root::generate());
+    let mut node = Node::new(json!({"greedy": {}, "modest": {}}));
+    disk.hold_state_of(&mut node);
+    node.config["limits"] = json!({"disk_reserve_bytes": 12 << 20});
+    node.start().await;
+    let (greedy, modest) = (node.client("greedy"), node.client("modest"));
+    let names: Vec<_> = (0..50).map(|number| format!("{number:01000}")).collect();
+    let scope: Vec<_> = names.iter().map(String::as_str).collect();
+    let key = greedy.key().await;
+    let fault =
+        wait_for("the agent's share to end", async || greedy.install(&root.issue(key, &scope)).await.err()).await;
+    assert_eq!(fault.code, "OVERLOADED");
+    assert_mentions(&fault.message, "half of the ledger's free space");
+    modest.install(&root.issue(modest.key().await, &scope)).await.unwrap();
 }
