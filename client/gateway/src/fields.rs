@@ -11,7 +11,10 @@ const READ: &str = "jsonrpc id method params tenant message configuration metada
 
 /// ProtoJSON also reads snake_case, and Go ignores case, even that of the Kelvin sign.
 pub fn folded(key: &str) -> impl Iterator<Item = char> {
-    key.chars().filter(|&c| c != '_').flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+    // Unicode's tables are slow, and nearly every key is ASCII.
+    let (ascii, rest) = key.split_at(key.bytes().position(|byte| !byte.is_ascii()).unwrap_or(key.len()));
+    let rest = rest.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+    ascii.bytes().map(|byte| char::from(byte.to_ascii_lowercase())).chain(rest).filter(|&c| c != '_')
 }
 
 pub fn spells(key: &str, name: &str) -> bool {

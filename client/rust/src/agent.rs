@@ -21,7 +21,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Assurance, Chain, Error, Result};
+use crate::{Assurance, Chain, Error, Result, handle::Dropped};
 
 /// How long the daemon has to answer.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -46,6 +46,7 @@ pub struct Agent {
     pub(crate) channel: Channel,
     /// Frees handles, on whichever thread they are dropped.
     pub(crate) runtime: runtime::Handle,
+    pub(crate) dropped: Arc<Dropped>,
 }
 
 /// What [`Agent::describe`] returns.
@@ -126,13 +127,14 @@ impl Agent {
         let path = socket.to_str().ok_or_else(|| Error::invalid(format_args!("the path {socket:?} is not UTF-8")))?;
         let connect = async { Endpoint::from_shared(format!("unix://{path}"))?.timeout(PATIENCE).connect().await };
         let channel = connect.await.map_err(|cause| Error::unreachable(socket, &cause))?;
-        Ok(Self { name: "".into(), socket: socket.into(), channel, runtime: runtime::Handle::current() })
+        let (runtime, dropped) = (runtime::Handle::current(), Arc::default());
+        Ok(Self { name: "".into(), socket: socket.into(), channel, runtime, dropped })
     }
 
     /// Picks an agent by name, on the same connection. A user who is granted several must do so.
     #[must_use]
     pub fn named(&self, name: &str) -> Self {
-        Self { name: name.into(), ..self.clone() }
+        Self { name: name.into(), dropped: Arc::default(), ..self.clone() }
     }
 
     /// The agent's public keys, chains and peers.

@@ -299,7 +299,8 @@ impl Unrecorded {
             return verdict;
         }
         let consistency = self.prover.consistency(hop.held_size.unwrap_or(0), entry.checkpoint.size()).await;
-        let receipt = self.agent.receipt(self.run, &entry.bytes, entry.index, entry.proof, &entry.checkpoint);
+        let proof = self.prover.inclusion(&entry);
+        let receipt = self.agent.receipt(self.run, &entry.bytes, entry.index, proof, &entry.checkpoint);
         verdict.with_receipt(Some(receipt)).with_consistency(consistency.as_ref().map(json::to_value))
     }
 }

@@ -105,8 +105,9 @@ pub struct Committed {
     pub index: u64,
     pub hash: Digest,
     pub bytes: Vec<u8>,
-    pub proof: Vec<Digest>,
     pub checkpoint: Arc<Checkpoint>,
+    /// Those of the blocks that the commit added to, which the tree may have let go by the time of a proof.
+    leaves: Arc<[Digest]>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

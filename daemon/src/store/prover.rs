@@ -1,10 +1,11 @@
-//! The consistency proof that goes with a receipt.
+//! The proofs that go with a receipt. Most entries need none.
 
 use std::sync::Arc;
 
 use ca2ad_ledger::watch::Consistency;
+use ca2ad_profile::crypto::Digest;
 
-use super::{Shared, Store, log::Block};
+use super::{Committed, Shared, Store, log::Block};
 
 /// Can be held across an `await`.
 pub struct Prover(Arc<Shared>);
@@ -16,6 +17,13 @@ impl Store {
 }
 
 impl Prover {
+    /// Under the entry's own checkpoint.
+    pub fn inclusion(&self, entry: &Committed) -> Vec<Digest> {
+        let (state, size) = (self.0.log.state.read(), entry.checkpoint.size());
+        let view = state.tree.with(size - entry.leaves.len() as u64, &entry.leaves);
+        view.inclusion_at(entry.index, size).expect("the leaves of the commit's blocks are at hand")
+    }
+
     /// From an earlier size to that of a commit which was just made. `None` if there is no such proof at hand.
     pub async fn consistency(&self, old_size: u64, size: u64) -> Option<Consistency> {
         let last = old_size.checked_sub(1).filter(|_| old_size <= size)?;

@@ -88,7 +88,11 @@ impl View<'_> {
     }
 
     pub fn inclusion(&self, index: u64) -> Option<Vec<Digest>> {
-        tlog_tiles::prove_record(self.tree.size(), index, self).ok().map(digests)
+        self.inclusion_at(index, self.tree.size())
+    }
+
+    pub fn inclusion_at(&self, index: u64, size: u64) -> Option<Vec<Digest>> {
+        tlog_tiles::prove_record(size, index, self).ok().map(digests)
     }
 
     pub fn consistency(&self, old_size: u64) -> Option<Vec<Digest>> {

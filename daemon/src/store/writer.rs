@@ -174,7 +174,7 @@ impl Writer {
         let Shared { log, index, size, .. } = &*self.shared;
         let mut state = log.state.write();
         let first = state.tree.size();
-        let leaves = [state.tree.tail(), hashes].concat();
+        let leaves: Arc<[Digest]> = state.tree.tail().iter().chain(hashes).copied().collect();
         hashes.iter().zip(offsets).for_each(|(&hash, &offset)| state.push(hash, offset));
         group.leaves.iter().for_each(|leaf| state.note_stub(&leaf.entry.event));
         state.checkpoint = Some(checkpoint.clone());
@@ -188,13 +188,12 @@ impl Writer {
         }
         self.documents.extend(group.documents);
 
-        let state = log.state.read();
-        let view = state.tree.with(checkpoint.size() - leaves.len() as u64, &leaves);
-        let committed = |&last: &usize| {
-            let index = first + last as u64;
-            let proof = view.inclusion(index).expect("the leaves of the commit's blocks are at hand");
-            let bytes = std::mem::take(&mut group.leaves[last].bytes);
-            Committed { index, hash: hashes[last], bytes, proof, checkpoint: checkpoint.clone() }
+        let committed = |&last: &usize| Committed {
+            index: first + last as u64,
+            hash: hashes[last],
+            bytes: std::mem::take(&mut group.leaves[last].bytes),
+            checkpoint: checkpoint.clone(),
+            leaves: leaves.clone(),
         };
         group.lasts.iter().map(committed).collect()
     }

@@ -67,7 +67,7 @@ fn concurrent_batches_stay_whole_and_in_order() {
         for one in committed {
             assert_eq!(entries[one.index as usize].bytes, one.bytes);
             let checkpoint = Checkpoint::verify(one.checkpoint.note(), ledger.log_id, log_key().public()).unwrap();
-            assert!(checkpoint.includes(one.index, one.hash, &one.proof));
+            assert!(checkpoint.includes(one.index, one.hash, &store.prover().inclusion(one)));
         }
     }
 }
@@ -144,7 +144,7 @@ fn roots_and_proofs_are_those_of_rfc_6962_across_segments_and_restarts() {
         let last = commit(&store, batch(0, (0..count).map(small).collect()));
         let entries: Vec<_> = everything(&store).into_iter().map(|stored| stored.bytes).collect();
         assert_eq!(last.checkpoint.root(), tree_hash(&entries));
-        assert_eq!(last.proof, path(entries.len() - 1, &entries));
+        assert_eq!(store.prover().inclusion(&last), path(entries.len() - 1, &entries));
         for m in 0..entries.len() {
             assert_eq!(store.prove_inclusion(m as u64), Ok(Some((path(m, &entries), last.checkpoint.clone()))));
             let (proof, checkpoint) = store.prove_consistency(m as u64 + 1).unwrap().unwrap();

@@ -50,7 +50,7 @@ impl ResponseKey {
             "profile": PROFILE,
             "peer": peer,
             "recipient": recipient.public(),
-            "session": hex::encode(session),
+            "session": const_hex::encode(session),
             "request": request,
         });
         let bytes = bounded_canonical(&envelope)?;

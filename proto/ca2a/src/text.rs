@@ -14,9 +14,9 @@ pub fn from_b64u(text: &str) -> Option<Vec<u8>> {
 
 /// Exactly `N` bytes of lower-case hex.
 pub fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    hex::decode_to_slice(text, &mut bytes).ok()?;
-    (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(bytes)
+    // The library also reads upper case, and a `0x` before the digits.
+    let is_lower_case = || text.bytes().fold(true, |all, byte| all & !byte.is_ascii_uppercase());
+    (text.len() == 2 * N && is_lower_case()).then(|| const_hex::decode_to_array(text).ok())?
 }
 
 /// Outside text for a message or a log: in quotes, with control characters escaped, and cut short.
@@ -49,10 +49,8 @@ macro_rules! hex_value {
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                let mut digits = [0; 2 * $length];
-                hex::encode_to_slice(self.0, &mut digits).map_err(|_| std::fmt::Error)?;
                 f.write_str($prefix)?;
-                f.write_str(str::from_utf8(&digits).map_err(|_| std::fmt::Error)?)
+                f.write_str(const_hex::Buffer::<$length>::new().format(&self.0))
             }
         }
 
@@ -76,7 +74,11 @@ macro_rules! hex_value {
 
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
-                to.serialize_str(&self.to_string())
+                let mut buffer = const_hex::Buffer::<$length>::new();
+                match ($prefix, &*buffer.format(&self.0)) {
+                    ("", digits) => to.serialize_str(digits),
+                    (prefix, digits) => to.serialize_str(&[prefix, digits].concat()),
+                }
             }
         }
 

@@ -41,5 +41,5 @@ pub fn random<const N: usize>() -> [u8; N] {
 
 /// 128 random bits as hex, for an id or a nonce.
 pub fn random_id() -> String {
-    hex::encode(random::<16>())
+    const_hex::encode(random::<16>())
 }

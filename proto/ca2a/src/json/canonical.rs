@@ -16,7 +16,7 @@ use super::MAX_INT;
 
 /// The canonical bytes of one of our own types, whose numbers are safe integers already.
 pub fn canonical_of(value: &impl Serialize) -> Vec<u8> {
-    let text = RefCell::new(Vec::with_capacity(1024));
+    let text = RefCell::new(Vec::with_capacity(2048));
     let sorter = Sorter { text: &text, members: Vec::with_capacity(32), objects: Vec::new() };
     value.serialize(&mut Serializer::with_formatter(Output(&text), sorter)).expect("our types have string keys");
     text.into_inner()
@@ -106,20 +106,24 @@ fn sort(text: &mut Vec<u8>, members: &mut [Member]) {
     }
     let base = members[0].start;
     members.sort_unstable_by(order);
-    let written = text.split_off(base);
+    let written = base..text.len();
     for member in &*members {
-        text.extend_from_slice(&written[member.start - base..member.end - base]);
+        text.extend_from_within(member.start..member.end);
         text.push(b',');
     }
     text.pop();
+    text.drain(written);
 }
 
 /// By UTF-16 unit. The keys are as written, in quotes.
 fn key_order(a: &[u8], b: &[u8]) -> Ordering {
-    // UTF-8 sorts the same way until a character needs two units.
-    let is_plain = |key: &[u8]| key.iter().all(|&byte| byte != b'\\' && byte < 0xF0);
-    if is_plain(a) && is_plain(b) {
-        return a[..a.len() - 1].cmp(&b[..b.len() - 1]);
+    // UTF-8 sorts the same way until a character is escaped or needs two units.
+    let is_plain = |byte: u8| byte != b'\\' && byte < 0xF0;
+    let mut pairs = a[1..a.len() - 1].iter().zip(&b[1..b.len() - 1]);
+    match pairs.find(|&(&x, &y)| x != y || !is_plain(x)) {
+        None => return a.len().cmp(&b.len()),
+        Some((&x, &y)) if is_plain(x) && is_plain(y) => return x.cmp(&y),
+        Some(_) => {}
     }
     let decoded = |key| serde_json::from_slice::<String>(key).expect("serde_json reads the keys that it writes");
     decoded(a).encode_utf16().cmp(decoded(b).encode_utf16())

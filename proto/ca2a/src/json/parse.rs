@@ -3,7 +3,7 @@
 use std::{cell::Cell, fmt};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, map::Entry};
 
 use crate::{
     Code, Result,
@@ -90,14 +90,16 @@ impl<'de> Visitor<'de> for Strict<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> std::result::Result<Value, A::Error> {
         let mut members = Map::new();
         while let Some(key) = access.next_key::<String>()? {
-            if members.contains_key(&key) {
-                return Err(de::Error::custom(format_args!("duplicate key {}", quoted(&key))));
-            }
             // serde_json gives these keys a meaning, so a value holding one would not read back.
             if key.starts_with("$serde_json::private::") {
                 return Err(de::Error::custom(format_args!("reserved key {}", quoted(&key))));
             }
-            members.insert(key, access.next_value_seed(self.inside())?);
+            match members.entry(key) {
+                Entry::Vacant(member) => member.insert(access.next_value_seed(self.inside())?),
+                Entry::Occupied(member) => {
+                    return Err(de::Error::custom(format_args!("duplicate key {}", quoted(member.key()))));
+                }
+            };
         }
         Ok(Value::Object(members))
     }
