@@ -91,6 +91,7 @@ codes! {
         UnknownOperator "UNKNOWN_OPERATOR" "No identity in the policy vouches for the bundle",
         UntrustedRoot "UNTRUSTED_ROOT" "A chain starts from a root that the policy does not list",
         LowAssurance "LOW_ASSURANCE" "No evidence meets the policy's assurance",
+        Unwitnessed "UNWITNESSED" "Too few witnesses have cosigned the end of the ledger, so it could be rolled back unseen",
     }
     Claimed {
         UnrecordedRefusal "UNRECORDED_REFUSAL" "A caller says that it was turned away before the callee recorded anything",

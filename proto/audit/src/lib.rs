@@ -3,6 +3,8 @@
 //! [`scan`] reads each bundle once and keeps a small [`sighting::Sighting`] of each hop. [`witness`] holds every
 //! signed checkpoint to its log, [`graph`] joins the sightings, and [`view`] reads back what a report shows.
 //!
+//! [`cosigned`] adds the word of a fleet's witnesses.
+//!
 //! Anyone can prune a bundle or write one, so a party is accused only by its own signature: on the ledger that holds
 //! the fault, or on the request. All else that does not fit is a gap.
 //!
@@ -11,6 +13,7 @@
 #![doc(hidden)]
 
 pub mod bundle;
+mod cosigned;
 mod finding;
 mod graph;
 mod ledger;
@@ -25,6 +28,7 @@ mod witness;
 
 use std::collections::BTreeMap;
 
+use ca2ad_ledger::cosignature::Cosigned;
 use ca2ad_profile::crypto::random;
 
 use crate::{
@@ -55,6 +59,8 @@ pub struct Audit<'a> {
     sightings: Vec<Sighting>,
     claims: Vec<Claim>,
     conflicts: BTreeMap<(Code, u32), Conflict>,
+    /// By bundle, if the policy has witnesses.
+    witnessed: BTreeMap<u32, view::Witnessed>,
     graph: Graph,
     findings: Findings,
     proved: Proved,
@@ -63,8 +69,19 @@ pub struct Audit<'a> {
 impl<'a> Audit<'a> {
     /// `progress` is told of the bytes that have been checked. It fails only if a bundle changes meanwhile.
     pub fn run(bundles: &'a [Bundle<'a>], policy: &'a Policy, progress: &dyn Fn(u64)) -> bundle::Result<Self> {
+        Self::run_with(bundles, policy, &[], progress)
+    }
+
+    /// `cosigned` are from [`Policy::read_cosigned`].
+    pub fn run_with(
+        bundles: &'a [Bundle<'a>],
+        policy: &'a Policy,
+        cosigned: &[Cosigned],
+        progress: &dyn Fn(u64),
+    ) -> bundle::Result<Self> {
         let mut audit = Self::read(bundles, policy, progress);
         audit.check_claims()?;
+        audit.check_cosigned(cosigned)?;
         audit.check_operators();
         audit.join()?;
         audit.check_payments();
@@ -83,6 +100,7 @@ impl<'a> Audit<'a> {
             sightings: Vec::new(),
             claims: Vec::new(),
             conflicts: BTreeMap::new(),
+            witnessed: BTreeMap::new(),
             graph: Graph::default(),
             findings: Findings::default(),
             proved: Proved::default(),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ca2ad_evidence::{Assurance, Hex, limits::POLICY_BYTES};
+use ca2ad_ledger::cosignature::{Cosigned, WitnessKey};
 use ca2ad_profile::{
     crypto::PublicKey,
     text::{quoted, without_bom},
@@ -18,6 +19,15 @@ pub struct Policy {
     pub(crate) assurance: Assurance,
     pub(crate) evidence: Vec<ca2ad_evidence::Policy>,
     allowed_gaps: Vec<Code>,
+    pub(crate) witnesses: Option<Witnesses>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Witnesses {
+    pub keys: Vec<WitnessKey>,
+    pub quorum: usize,
+    /// How many entries at a ledger's end may be unwitnessed.
+    pub max_tail: u64,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +41,16 @@ struct File {
     allowed_gaps: Vec<String>,
     #[serde(default)]
     identities: BTreeMap<String, Vec<Hex<32>>>,
+    witnesses: Option<WitnessTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WitnessTable {
+    keys: Vec<String>,
+    quorum: Option<usize>,
+    #[serde(default)]
+    max_tail: u64,
 }
 
 impl Policy {
@@ -62,17 +82,47 @@ impl Policy {
             assurance,
             evidence: file.evidence_policies.iter().map(evidence).collect::<Result<_, _>>()?,
             allowed_gaps: file.allowed_gaps.iter().map(|name| gap(name)).collect::<Result<_, _>>()?,
+            witnesses: file.witnesses.map(WitnessTable::resolve).transpose()?,
         })
     }
 
     /// Trusts nothing. A proof of a conflict needs no more.
     pub fn empty() -> Self {
         let (roots, names, evidence, allowed_gaps) = Default::default();
-        Self { roots, names, assurance: Assurance::Software, evidence, allowed_gaps }
+        Self { roots, names, assurance: Assurance::Software, evidence, allowed_gaps, witnesses: None }
+    }
+
+    pub fn has_witnesses(&self) -> bool {
+        self.witnesses.is_some()
+    }
+
+    /// What the policy's witnesses have cosigned in a file of signed notes.
+    pub fn read_cosigned(&self, bytes: &[u8]) -> Result<Vec<Cosigned>, String> {
+        Cosigned::from_file(bytes, self.witnesses.as_ref().map_or(&[], |witnesses| &witnesses.keys))
     }
 
     pub fn fails_on(&self, code: Code) -> bool {
         code.class() <= Class::Missing && !self.allowed_gaps.contains(&code)
+    }
+}
+
+impl WitnessTable {
+    fn resolve(self) -> Result<Witnesses, String> {
+        let mut keys = Vec::<WitnessKey>::new();
+        for text in &self.keys {
+            let key: WitnessKey =
+                text.trim().parse().map_err(|fault| format!("witnesses.keys: {}: {fault}", quoted(text)))?;
+            // A cosignature does not cover its signer's name, so one key would count twice.
+            if keys.iter().any(|other| other.public() == key.public()) {
+                return Err(format!("witnesses.keys: {} has the same key as another", quoted(text)));
+            }
+            keys.push(key);
+        }
+        match self.quorum.unwrap_or(keys.len()) {
+            _ if keys.is_empty() => Err("witnesses.keys is empty; leave the table out to require none".to_owned()),
+            quorum if (1..=keys.len()).contains(&quorum) => Ok(Witnesses { keys, quorum, max_tail: self.max_tail }),
+            _ => Err(format!("witnesses.quorum must be from 1 to {}, the number of keys", keys.len())),
+        }
     }
 }
 

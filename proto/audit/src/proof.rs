@@ -115,6 +115,15 @@ impl Audit<'_> {
     }
 }
 
+/// A proof that two bundles of one log cannot both be true, if they cannot. A plain rollback is the clearest.
+pub fn between(one: Vec<u8>, other: Vec<u8>) -> Option<Proof> {
+    let bundles = [&one, &other].map(|bytes| Bundle { name: String::new(), bytes });
+    let policy = Policy::empty();
+    let mut audit = Audit::read(&bundles, &policy, &|_| {});
+    audit.check_claims().ok()?;
+    audit.proofs().ok()?.into_iter().min_by_key(|proof| proof.code)
+}
+
 /// The error says why the file proves nothing.
 pub fn verify(bytes: &[u8]) -> std::result::Result<Shown, String> {
     let value = json::parse(bytes, MAX_BYTES).map_err(|cause| cause.to_string())?;

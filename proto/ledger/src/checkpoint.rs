@@ -83,7 +83,7 @@ pub fn read_unverified(note: &str, log_id: LogId) -> Result<(u64, Digest), Check
     parse(note, log_id).map(|(_, size, root)| (size, root))
 }
 
-fn parse(note: &str, log_id: LogId) -> Result<(Note, u64, Digest), CheckpointError> {
+pub(crate) fn parse(note: &str, log_id: LogId) -> Result<(Note, u64, Digest), CheckpointError> {
     if note.len() > MAX_NOTE_BYTES {
         return Err(CheckpointError::TooLarge);
     }

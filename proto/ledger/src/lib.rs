@@ -6,6 +6,7 @@
 
 pub mod checkpoint;
 pub mod commits;
+pub mod cosignature;
 pub mod entry;
 pub mod event;
 pub mod frontier;

@@ -17,6 +17,7 @@ use ca2ad_audit::{
     proof,
 };
 use ca2ad_evidence::limits::POLICY_BYTES;
+use ca2ad_ledger::cosignature::{self, Cosigned};
 use ca2ad_profile::json;
 use clap::Args;
 
@@ -36,6 +37,9 @@ pub struct AuditArgs {
     /// The roots, identities and evidence that you trust, and the gaps that you allow
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
+    /// Cosigned checkpoints for the policy's witnesses: a file of notes, or a folder of .note files; may be repeated
+    #[arg(long, value_name = "PATH")]
+    cosignatures: Vec<PathBuf>,
     /// Write the report as one offline page too. It replaces no file but an earlier report
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -64,11 +68,12 @@ pub struct BundleFile {
 impl AuditArgs {
     pub fn run(self, out: Output) -> Result<ExitCode> {
         let policy = read_policy(&self.policy)?;
+        let cosigned = read_cosigned(&self.cosignatures, &policy)?;
         let page = self.html.as_deref().map(html::Target::new).transpose()?;
         let files = self.bundles.iter().map(|path| BundleFile::open(path)).collect::<Result<Vec<_>>>()?;
         let bundles: Vec<_> = files.iter().map(BundleFile::bundle).collect();
         let progress = output::progress("Auditing", "{bytes}/{total_bytes}", files.iter().map(|file| file.bytes).sum());
-        let audit = Audit::run(&bundles, &policy, &|bytes| progress.inc(bytes))?;
+        let audit = Audit::run_with(&bundles, &policy, &cosigned, &|bytes| progress.inc(bytes))?;
         progress.finish_and_clear();
 
         let report = audit.report();
@@ -99,6 +104,28 @@ pub fn read_policy(path: &Path) -> Result<Policy> {
     let bytes = read(path).map_err(Failure::usage)?;
     let policy = Policy::from_file(&bytes, |name| read(&path.with_file_name("").join(name)));
     policy.map_err(|fault| Failure::usage(fault).context(files::name(path)))
+}
+
+fn read_cosigned(paths: &[PathBuf], policy: &Policy) -> Result<Vec<Cosigned>> {
+    if !paths.is_empty() && !policy.has_witnesses() {
+        return Err(Failure::usage("--cosignatures needs a policy with [witnesses], to say whose count"));
+    }
+    let (mut notes, mut cosigned) = (Vec::new(), Vec::new());
+    for path in paths {
+        if !path.is_dir() {
+            notes.push(path.clone());
+            continue;
+        }
+        for entry in fs::read_dir(path).map_err(files::fault("read", path))? {
+            let file = entry.map_err(files::fault("read", path))?.path();
+            notes.extend(file.extension().is_some_and(|extension| extension == "note").then_some(file));
+        }
+    }
+    for path in &notes {
+        let read = policy.read_cosigned(&files::read(path, cosignature::MAX_FILE_BYTES)?);
+        cosigned.extend(read.map_err(|fault| Failure::usage(fault).context(files::name(path)))?);
+    }
+    Ok(cosigned)
 }
 
 /// Returns the files' paths.

@@ -113,7 +113,12 @@ fn bundle(bundle: &BundleSummary) -> String {
     };
     let assurance = ledger.runs.iter().map(|run| run.assurance).min().unwrap_or(Assurance::Software);
     let (runs, end) = (count(ledger.runs.len(), "run"), show::time(ledger.last_ms / 1000));
-    format!("{name}  {operator}: {extent} to {end}, {runs}, {assurance}")
+    let witnessed = ledger.witnessed.map(|witnessed| match (witnessed.time, ledger.size - witnessed.size) {
+        (None, _) => format!("; {}", paint(YELLOW, "unwitnessed")),
+        (Some(time), 0) => format!("; all witnessed at {}", show::time(time)),
+        (Some(time), tail) => format!("; witnessed at {}, but for the last {}", show::time(time), count(tail, "entry")),
+    });
+    format!("{name}  {operator}: {extent} to {end}, {runs}, {assurance}{}", witnessed.unwrap_or_default())
 }
 
 fn payments(report: &Report, most: usize) -> String {

@@ -95,6 +95,17 @@ pub struct LedgerSummary {
     pub first_ms: u64,
     pub last_ms: u64,
     pub runs: Vec<RunSummary>,
+    /// Absent unless the policy has witnesses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub witnessed: Option<Witnessed>,
+}
+
+/// How much of a ledger a quorum of witnesses has cosigned. The entries from `size` on are its unwitnessed tail.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Witnessed {
+    pub size: u64,
+    /// Of the oldest cosignature in that quorum, in Unix seconds. Absent if `size` is 0.
+    pub time: Option<u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -159,10 +170,10 @@ impl Audit<'_> {
             refusals: self.graph.hops.iter().filter(is_refused).count() as u64,
             findings,
             payments: self.payments(),
-            bundles: (self.bundles.iter().zip(&self.ledgers))
-                .map(|(bundle, ledger)| BundleSummary {
+            bundles: (self.bundles.iter().zip(&self.ledgers).zip(0..))
+                .map(|((bundle, ledger), number)| BundleSummary {
                     name: bundle.name.clone(),
-                    ledger: ledger.as_ref().map(|ledger| self.summary(ledger, &names)),
+                    ledger: ledger.as_ref().map(|ledger| self.summary(number, ledger, &names)),
                 })
                 .collect(),
         }
@@ -176,7 +187,7 @@ impl Audit<'_> {
         known
     }
 
-    fn summary(&self, ledger: &Ledger, names: &HashMap<PublicKey, String>) -> LedgerSummary {
+    fn summary(&self, bundle: u32, ledger: &Ledger, names: &HashMap<PublicKey, String>) -> LedgerSummary {
         let runs = ledger.runs.iter().map(|run| {
             let (platform, measurement) = run.judged.guest.clone().unzip();
             RunSummary {
@@ -200,6 +211,7 @@ impl Audit<'_> {
             first_ms: ledger.first_ms,
             last_ms: ledger.last_ms,
             runs: runs.collect(),
+            witnessed: self.witnessed.get(&bundle).copied(),
         }
     }
 }

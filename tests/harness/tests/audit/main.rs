@@ -3,6 +3,7 @@
 mod administration;
 mod alarms;
 mod bundles;
+mod cosignatures;
 mod dishonest;
 mod entries;
 mod fixture;

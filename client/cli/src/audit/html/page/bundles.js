@@ -8,7 +8,7 @@ function drawBundles() {
 
 function bundleCard({ name, ledger }) {
   if (!ledger) return el('div.card.bundle', el('h3', name), el('p', tag('contradicted', 'unreadable'), ' Nothing in it counts.'));
-  const { operator, log_id, size, root, shown, first_ms, last_ms, runs } = ledger;
+  const { operator, log_id, size, root, shown, first_ms, last_ms, runs, witnessed } = ledger;
   const weakest = ASSURANCES.find(level => runs.some(run => run.assurance === level)) ?? 'software';
   return el('div.card.bundle',
     el('h3', name),
@@ -19,9 +19,16 @@ function bundleCard({ name, ledger }) {
       ['From', time(first_ms)],
       ['To', time(last_ms)],
       ['Assurance', assuranceTag(weakest)],
+      ['Witnessed', witnessed && witnessedPart(witnessed, size)],
       ['Log', el('code', log_id)],
       ['Root hash', el('code', root)]),
     disclosure(count(runs.length, 'run'), () => paged(runs, 5, runFacts)));
+}
+
+function witnessedPart(witnessed, size) {
+  if (!witnessed.size) return tag('missing', 'unwitnessed');
+  const part = witnessed.size === size ? 'All' : `All but the last ${count(size - witnessed.size, 'entry')}`;
+  return [`${part}, at `, time(witnessed.time * 1000)];
 }
 
 const runFacts = run => facts(
