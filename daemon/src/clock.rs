@@ -14,6 +14,13 @@ pub struct Clock {
     started_at: Duration,
 }
 
+/// A moment of this run, by the monotonic clock and by the node's time.
+#[derive(Debug, Clone, Copy)]
+pub struct Reading {
+    pub uptime_ms: u64,
+    pub time_ms: u64,
+}
+
 /// The highest time seen, which the monotonic clock carries forward.
 struct Mark {
     time: Duration,
@@ -36,6 +43,18 @@ impl Clock {
 
     pub fn now_ms(&self) -> u64 {
         millis(self.mark.lock().advance(wall()))
+    }
+
+    pub fn reading(&self) -> Reading {
+        Reading { uptime_ms: millis(self.started.elapsed()), time_ms: self.now_ms() }
+    }
+
+    /// By whichever has moved more: the monotonic clock stands still in a suspend, and the node's time can be reset.
+    pub fn since(&self, then: Reading) -> Duration {
+        let now = self.reading();
+        Duration::from_millis(
+            now.uptime_ms.saturating_sub(then.uptime_ms).max(now.time_ms.saturating_sub(then.time_ms)),
+        )
     }
 
     pub fn started_at(&self) -> u64 {

@@ -138,6 +138,7 @@ impl TrustArgs {
     fn verify(&self, chain: &Chain, snapshot: Option<Snapshot>) -> Result<(VerifiedChain, RevocationReport)> {
         let known = snapshot.as_ref().map(Snapshot::to_set);
         let revocations = RevocationCheck {
+            is_cut_off: false,
             known: known.as_ref(),
             as_of: snapshot.map(|snapshot| snapshot.as_of),
             max_staleness: self.max_revocation_staleness,

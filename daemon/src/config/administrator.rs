@@ -1,6 +1,6 @@
 //! `[administrator]`, and the settings that the administrator's documents lay over the file.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ca2ad_admin::{
     Cause,
@@ -9,16 +9,29 @@ use ca2ad_admin::{
 use ca2ad_profile::{crypto::PublicKey, offer::Assurance, text::quoted};
 use serde::Deserialize;
 
-use super::{AgentConfig, Config, EvidencePolicy, PeerConfig, agent::check_name, values::TypedKey};
+use super::{
+    AgentConfig, Config, EvidencePolicy, PeerConfig,
+    agent::check_name,
+    values::{Span, TypedKey},
+};
 use crate::failure::{Reason, Result, require};
 
 const MAX_GROUPS: usize = 16;
+/// A relay needs time to ask twice.
+const MIN_STALENESS: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Administrator {
     pub key: PublicKey,
     pub groups: Vec<String>,
     pub min_serial: u64,
+    pub heartbeat: Option<HeartbeatConfig>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HeartbeatConfig {
+    pub key: PublicKey,
+    pub max_staleness: Duration,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +42,14 @@ pub(super) struct AdministratorTable {
     groups: Vec<String>,
     #[serde(default)]
     min_serial: u64,
+    heartbeat: Option<HeartbeatTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HeartbeatTable {
+    key: TypedKey,
+    max_staleness: Span,
 }
 
 impl AdministratorTable {
@@ -39,7 +60,14 @@ impl AdministratorTable {
                 Reason::Config.because(format_args!("administrator.groups: {}: {fault}", quoted(name)))
             })?;
         }
-        Ok(Administrator { key: self.key.0, groups: self.groups, min_serial: self.min_serial })
+        let heartbeat =
+            self.heartbeat.map(|table| HeartbeatConfig { key: table.key.0, max_staleness: table.max_staleness.0 });
+        require!(
+            heartbeat.is_none_or(|heartbeat| heartbeat.max_staleness >= MIN_STALENESS),
+            Config,
+            "administrator.heartbeat.max_staleness must be at least {MIN_STALENESS:?}"
+        );
+        Ok(Administrator { key: self.key.0, groups: self.groups, min_serial: self.min_serial, heartbeat })
     }
 }
 
@@ -83,9 +111,13 @@ impl Config {
                 let peer = peer_of(agent, setting)?;
                 require!(peer.card.is_none(), Config, "the config pins the peer's card, which is tied to its identity");
                 (peer.identity, peer.require_extension) = (Some(*key), true);
-                if !peer.has_card_key_file {
-                    peer.card_keys = vec![(*key).into()];
-                }
+                peer.let_identities_sign_cards();
+            }
+            Change::Replicas(keys) => {
+                let peer = peer_of(agent, setting)?;
+                require!(peer.card.is_none(), Config, "the config pins the peer's card, which is tied to its identity");
+                (peer.replicas, peer.require_extension) = (keys.clone(), true);
+                peer.let_identities_sign_cards();
             }
             Change::ConfigDigests(digests) => {
                 let peer = peer_of(agent, setting)?;

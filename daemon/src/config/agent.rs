@@ -9,6 +9,7 @@ use ca2ad_a2a::{
     card::{PinnedKey, Template, VerifiedCard},
     negotiation::Declared,
 };
+use ca2ad_admin::setting::MAX_REPLICAS;
 use ca2ad_profile::{
     chain::DEFAULT_MAX_DEPTH,
     credential::Scope,
@@ -72,6 +73,8 @@ enum Delegate {
 #[derive(Debug, Clone)]
 pub struct PeerConfig {
     pub identity: Option<PublicKey>,
+    /// More identities, each of which may answer as this peer.
+    pub replicas: Vec<PublicKey>,
     pub assurance: Assurance,
     pub evidence_policy: Option<EvidencePolicy>,
     pub require_extension: bool,
@@ -79,7 +82,7 @@ pub struct PeerConfig {
     pub mutual: bool,
     pub card: Option<VerifiedCard>,
     pub card_keys: Vec<PinnedKey>,
-    /// Otherwise the card keys follow the identity.
+    /// Otherwise the card keys follow the identities.
     pub(super) has_card_key_file: bool,
     pub client_certificates: Vec<Digest>,
 }
@@ -119,6 +122,7 @@ struct DelegationTable {
 #[serde(deny_unknown_fields)]
 struct PeerTable {
     identity: Option<TypedKey>,
+    replicas: Option<Vec<TypedKey>>,
     assurance: Option<Assurance>,
     evidence_policy: Option<String>,
     #[serde(default)]
@@ -130,6 +134,31 @@ struct PeerTable {
     card_keys: Option<String>,
     #[serde(default)]
     client_certificates: Vec<TypedDigest>,
+}
+
+impl PeerConfig {
+    fn identities(&self) -> impl Iterator<Item = PublicKey> {
+        self.identity.iter().chain(&self.replicas).copied()
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.identities().next().is_some()
+    }
+
+    pub fn pins(&self, identity: PublicKey) -> bool {
+        self.identities().any(|pinned| pinned == identity)
+    }
+
+    /// `None` if it has no identity, or several.
+    pub fn sole_identity(&self) -> Option<PublicKey> {
+        self.identity.filter(|_| self.replicas.is_empty())
+    }
+
+    pub(super) fn let_identities_sign_cards(&mut self) {
+        if !self.has_card_key_file {
+            self.card_keys = self.identities().map(PinnedKey::from).collect();
+        }
+    }
 }
 
 impl AgentConfig {
@@ -145,7 +174,7 @@ impl AgentConfig {
     pub fn may_delegate_to(&self, subject: PublicKey) -> bool {
         let is_subject = |delegate: &Delegate| match delegate {
             Delegate::Key(key) => *key == subject,
-            Delegate::Peer(name) => self.peers.get(name).is_some_and(|peer| peer.identity == Some(subject)),
+            Delegate::Peer(name) => self.peers.get(name).is_some_and(|peer| peer.pins(subject)),
         };
         let allows = |bounds: &DelegationBounds| bounds.subjects.as_ref().is_none_or(|to| to.iter().any(is_subject));
         self.delegation.as_ref().is_some_and(allows)
@@ -153,7 +182,7 @@ impl AgentConfig {
 
     /// Of several, the one with a card.
     pub fn peer_with_identity(&self, identity: PublicKey) -> Option<&str> {
-        let pinned = self.peers.iter().filter(|(_, peer)| peer.identity == Some(identity));
+        let pinned = self.peers.iter().filter(|(_, peer)| peer.pins(identity));
         pinned.min_by_key(|(_, peer)| peer.card.is_none()).map(|(name, _)| name.as_str())
     }
 
@@ -186,13 +215,13 @@ impl AgentConfig {
             );
         }
         for (peer, config) in &self.peers {
-            if config.config_digests.is_some() && config.identity.is_none() && config.assurance == Assurance::Software {
+            if config.config_digests.is_some() && !config.is_pinned() && config.assurance == Assurance::Software {
                 warnings.push(format!(
                     "the peer {peer} has config_digests and no identity or evidence, so anyone can claim one"
                 ));
             }
             // A peer that is known only by its certificate is never appraised.
-            let only_calls = config.identity.is_none() && !config.client_certificates.is_empty();
+            let only_calls = !config.is_pinned() && !config.client_certificates.is_empty();
             if config.assurance > Assurance::Software && config.evidence_policy.is_none() && !only_calls {
                 warnings.push(format!(
                     "the peer {peer} needs {} assurance and has no evidence_policy, so no offer can pass",
@@ -276,21 +305,37 @@ impl PeerTable {
             Config,
             "config_digests is empty, so no offer could pass; leave it out to allow any"
         );
+        if let Some(replicas) = &self.replicas {
+            require!(
+                (1..=MAX_REPLICAS).contains(&replicas.len()),
+                Config,
+                "replicas must have 1 to {MAX_REPLICAS} keys"
+            );
+            require!(
+                self.card.is_none(),
+                Config,
+                "card is tied to one identity, so a peer with replicas cannot have it"
+            );
+        }
         let identity = self.identity.map(|key| key.0);
+        let is_pinned = identity.is_some() || self.replicas.is_some();
         let has_card_key_file = self.card_keys.is_some();
         let card_keys = files.keys(self.card_keys, identity)?;
-        Ok(PeerConfig {
+        let mut peer = PeerConfig {
             card: self.card.map(|name| files.peer_card(name, &card_keys, identity)).transpose()?,
             card_keys,
             has_card_key_file,
             client_certificates: self.client_certificates.into_iter().map(|digest| digest.0).collect(),
-            require_extension: self.require_extension || self.identity.is_some() || self.config_digests.is_some(),
+            require_extension: self.require_extension || is_pinned || self.config_digests.is_some(),
             identity,
+            replicas: self.replicas.into_iter().flatten().map(|key| key.0).collect(),
             assurance: self.assurance.unwrap_or(Assurance::Hardware),
             config_digests: self.config_digests.map(|digests| digests.into_iter().map(|digest| digest.0).collect()),
             evidence_policy: self.evidence_policy.map(|name| EvidencePolicy::read(folder, name)).transpose()?,
             mutual: self.mutual,
-        })
+        };
+        peer.let_identities_sign_cards();
+        Ok(peer)
     }
 }
 
@@ -298,7 +343,7 @@ impl DelegationTable {
     fn resolve(self, peers: &BTreeMap<String, PeerConfig>, is_administered: bool) -> Result<DelegationBounds> {
         let subject = |text: &String| {
             let key = match peers.get(text) {
-                Some(peer) if peer.identity.is_some() || is_administered => Ok(Delegate::Peer(text.clone())),
+                Some(peer) if peer.is_pinned() || is_administered => Ok(Delegate::Peer(text.clone())),
                 Some(_) => Err("is a peer without a pinned identity"),
                 None => TypedKey::try_from(text.clone())
                     .map(|key| Delegate::Key(key.0))

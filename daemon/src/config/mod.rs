@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-pub use administrator::Administrator;
+pub use administrator::{Administrator, HeartbeatConfig};
 pub use agent::{AgentConfig, DelegationBounds, PeerConfig};
 use ca2ad_profile::{crypto::Digest, json, text::quoted};
 pub use evidence_policy::EvidencePolicy;

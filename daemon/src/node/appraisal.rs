@@ -57,9 +57,11 @@ impl<'a> Access<'a> {
         card: &[u8],
     ) -> Result<impl Future<Output = (String, String)> + use<'a>> {
         let config = self.peer_config(&peer_name)?;
-        let fetched = if card.is_empty() { Terms::default() } else { self.verify_card(&peer_name, card)?.terms };
+        let mut fetched = if card.is_empty() { Terms::default() } else { self.verify_card(&peer_name, card)?.terms };
+        // Each replica's card names that replica, and another may answer. The config still pins who.
+        fetched.identity.take_if(|named| !config.replicas.is_empty() && config.pins(*named));
         let needs_reports = config.evidence_policy.is_some() || (config.mutual && self.node.guest.is_some());
-        let pinned = config.identity;
+        let pinned = config.sole_identity();
         let (clock, agent, limits) = (&self.node.clock, self.agent.clone(), self.limits());
         let slot = agent.handshakes.reserve(limits.handles)?;
         Ok(async move {
@@ -108,7 +110,7 @@ impl<'a> Access<'a> {
             .clone()
             .filter(|session| goes_on && session.node == node && session.backing.is_some() == resumed);
         let (backing, documents) = judged.map(|judged| (judged.backing, judged.documents)).unzip();
-        let pinned = config.identity.is_some();
+        let pinned = config.is_pinned();
         let appraisal = event::Appraisal {
             peer_name: name.clone(),
             pinned,
@@ -209,7 +211,8 @@ fn check_demands(appraised: &Appraised, config: &PeerConfig) -> ca2ad_profile::R
         }
         return Ok(());
     };
-    if let Some(pinned) = config.identity.filter(|pinned| *pinned != node.identity) {
+    if config.is_pinned() && !config.pins(node.identity) {
+        let pinned = config.sole_identity().map_or_else(|| "other replicas".to_owned(), |key| key.to_string());
         return refuse(format_args!("the offer is signed by {}, and the config pins {pinned}", node.identity));
     }
     if config.config_digests.as_ref().is_some_and(|allowed| !allowed.contains(&node.config_digest)) {

@@ -7,7 +7,7 @@ use ca2ad_profile::{
     credential::{Scope, Terms},
     crypto::{Digest, PublicKey},
     json, limits,
-    revocation::RevocationCheck,
+    revocation::{RevocationCheck, check_not_cut_off},
     text::quoted,
 };
 
@@ -83,8 +83,8 @@ impl Access<'_> {
     ) -> Result<(Chain, Commit)> {
         let subject = match subject {
             Subject::Key(key) => key,
-            Subject::Peer(name) => self.peer_config(&name)?.identity.ok_or_else(|| {
-                Reason::UnknownPeer.because(format_args!("the config pins no identity for the peer {name}"))
+            Subject::Peer(name) => self.peer_config(&name)?.sole_identity().ok_or_else(|| {
+                Reason::UnknownPeer.because(format_args!("the config pins no identity for the peer {name}, or several"))
             })?,
         };
         let terms = self.permitted_terms(subject, scope, lifetime)?;
@@ -140,6 +140,7 @@ impl Access<'_> {
         admission: Option<&Admission>,
         needed: &Scope,
     ) -> Result<VerifiedChain> {
+        check_not_cut_off(self.node.is_cut_off(&self.live))?;
         let now = self.node.clock.now();
         match (authority, admission.and_then(|admission| admission.onward.as_ref())) {
             (Authority::Given(chain), _) => self.verify_held(&chain, now),
@@ -176,6 +177,7 @@ impl Access<'_> {
                 known: Some(self.live.revocations.enforced()),
                 as_of: self.live.revocations_as_of(&self.agent.name),
                 max_staleness: config.max_revocation_staleness.map(|span| span.whole_seconds()),
+                is_cut_off: self.node.is_cut_off(&self.live),
             },
             cache: Some(&self.node.signatures),
         }

@@ -34,7 +34,7 @@ use std::{
 };
 
 pub use a2a::A2aContext;
-pub use administration::Authorized;
+pub use administration::{Authorized, DocumentsHeld};
 pub use agent::Agent;
 pub use appraisal::AppraisedPeer;
 pub use authority::{Authority, Subject};
@@ -99,6 +99,7 @@ struct Live {
     /// What those come to under the config, which has their settings in it.
     in_force: InForce,
     secrets: administration::Secrets,
+    pulse: administration::Pulse,
 }
 
 /// What the ledger says that an agent has.

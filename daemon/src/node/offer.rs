@@ -58,7 +58,7 @@ impl<'a> Access<'a> {
     fn lane(&self, received: Option<Received>) -> Lane {
         let Some(received) = received else { return Lane::Stranger };
         let (caller, callee) = (received.greeting.caller, self.agent.keys.identity.public());
-        let is_pinned = self.agent.config.peers.values().any(|peer| peer.identity == Some(caller));
+        let is_pinned = self.agent.config.peers.values().any(|peer| peer.pins(caller));
         let known = &self.agent.tasks.known_callers;
         let is_known = (is_pinned || known.chain_of(caller).is_some_and(|chain| self.is_unrevoked(&chain)))
             && known.greets(&received, callee, self.node.clock.now_ms());

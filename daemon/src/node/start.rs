@@ -17,7 +17,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Agent, Holdings, Live, Node, administration::Channel, agent::signed_keys, payments::Desk, revocation::Revocations,
+    Agent, Holdings, Live, Node,
+    administration::{Channel, Pulse},
+    agent::signed_keys,
+    payments::Desk,
+    revocation::Revocations,
     witness::Witness,
 };
 use crate::{
@@ -118,6 +122,7 @@ impl Node {
             documents: standing.documents,
             in_force,
             secrets: BTreeMap::new(),
+            pulse: Pulse::new(),
         };
         live.drop_chains_of_past_keys();
         let node = Self {

@@ -167,6 +167,11 @@ impl Node {
             );
         }
         warnings.extend(live.in_force.warnings());
+        if self.is_cut_off(live) {
+            warnings.push(
+                "the node refuses every call until it gets a fresh heartbeat; see its sync service's log".to_owned(),
+            );
+        }
         let now = self.clock.now();
         let soon = now + live.config.limits.expiry_warning.whole_seconds();
         warnings.extend(self.attestation_warnings(live, now, soon));

@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 use super::{Api, Reply, ledger, node, status::codes_of, uid_of};
 use crate::{
     failure::{Reason, Result},
-    node::{Authorized, Node},
+    node::{Authorized, DocumentsHeld, Node},
 };
 
 const WAITING_BYTES: usize = 16 << 20;
@@ -55,6 +55,30 @@ impl AdministrationService for Api {
         });
         let reply = exchange.seal_reply(&v1::AdminReply { answer: Some(answer) }.encode_to_vec());
         Ok(Response::new(v1::AdministerResponse { reply }))
+    }
+
+    async fn describe_documents(
+        &self,
+        request: Request<v1::DescribeDocumentsRequest>,
+    ) -> Reply<v1::DescribeDocumentsResponse> {
+        let DocumentsHeld { administrator, serials, heartbeat_request, is_stale } =
+            self.node.documents_held(uid_of(&request)?)?;
+        Ok(Response::new(v1::DescribeDocumentsResponse {
+            administrator_key: administrator.to_string(),
+            serials: serials.into_iter().map(|(target, serial)| (target.to_string(), serial)).collect(),
+            heartbeat_request: heartbeat_request.map(|request| request.to_bytes()).unwrap_or_default(),
+            stale: is_stale,
+        }))
+    }
+
+    /// It skips the queue, which strangers could fill through the gateway until the node went stale.
+    async fn submit_heartbeat(
+        &self,
+        request: Request<v1::SubmitHeartbeatRequest>,
+    ) -> Reply<v1::SubmitHeartbeatResponse> {
+        let (uid, heartbeat) = (uid_of(&request)?, request.into_inner().heartbeat);
+        self.blocking(move |node| node.take_heartbeat(uid, &heartbeat)).await?;
+        Ok(Response::new(v1::SubmitHeartbeatResponse {}))
     }
 }
 

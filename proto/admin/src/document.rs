@@ -58,7 +58,7 @@ pub struct Document {
 }
 
 /// The last document that a node applied for a target.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Last {
     pub serial: u64,
     pub digest: Digest,

@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod document;
+pub mod heartbeat;
 mod refusal;
 pub mod request;
 pub mod setting;

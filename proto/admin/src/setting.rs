@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NAME_RULE, Result, is_name, refusal::ensure};
 
+/// As many as the logs of one peer that a caller watches.
+pub const MAX_REPLICAS: usize = 256;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     pub agent: String,
@@ -24,6 +27,7 @@ pub enum Change {
     TrustedRoots(Vec<PublicKey>),
     CallerEvidencePolicy(String),
     Identity(PublicKey),
+    Replicas(Vec<PublicKey>),
     EvidencePolicy(String),
     ConfigDigests(Vec<Digest>),
 }
@@ -42,6 +46,7 @@ impl Setting {
             Change::TrustedRoots(_) => "trusted_roots",
             Change::CallerEvidencePolicy(_) => "caller_evidence_policy",
             Change::Identity(_) => "identity",
+            Change::Replicas(_) => "replicas",
             Change::EvidencePolicy(_) => "evidence_policy",
             Change::ConfigDigests(_) => "config_digests",
         };
@@ -54,7 +59,7 @@ impl Setting {
             items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
         }
         match &self.change {
-            Change::TrustedRoots(keys) => joined(keys),
+            Change::TrustedRoots(keys) | Change::Replicas(keys) => joined(keys),
             Change::ConfigDigests(digests) => joined(digests),
             Change::Identity(key) => key.to_string(),
             Change::CallerEvidencePolicy(text) | Change::EvidencePolicy(text) => {
@@ -69,12 +74,15 @@ impl Setting {
         let is_of_agent = matches!(self.change, Change::TrustedRoots(_) | Change::CallerEvidencePolicy(_));
         ensure!(is_of_agent == self.peer.is_none(), Invalid, "{slot}: only a peer's keys name a peer, and they must");
         let keys = match &self.change {
-            Change::TrustedRoots(keys) => keys.as_slice(),
+            Change::TrustedRoots(keys) | Change::Replicas(keys) => keys.as_slice(),
             Change::Identity(key) => std::slice::from_ref(key),
             _ => &[],
         };
         for key in keys {
             ensure!(key.is_usable(), Invalid, "{slot}: {key} is not a usable Ed25519 key");
+        }
+        if matches!(self.change, Change::Replicas(_)) {
+            ensure!((1..=MAX_REPLICAS).contains(&keys.len()), Invalid, "{slot} must have 1 to {MAX_REPLICAS} keys");
         }
         ensure!(self.change != Change::ConfigDigests(Vec::new()), Invalid, "{slot} is empty, so no offer could pass");
         Ok(())

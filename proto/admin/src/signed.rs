@@ -1,4 +1,4 @@
-//! The envelope that documents and requests share: `version`, `signer` and `signature` beside a body's own members.
+//! The envelope that documents, requests and heartbeats share: `version`, `signer` and `signature` beside a body's own members.
 
 use ca2ad_profile::{
     crypto::{PublicKey, Signature, SigningKey},

@@ -140,6 +140,8 @@ pub struct RevocationCheck<'a> {
     pub as_of: Option<u64>,
     /// In seconds.
     pub max_staleness: Option<u64>,
+    /// The verifier has lost touch with whoever tells it of revocations.
+    pub is_cut_off: bool,
 }
 
 impl RevocationCheck<'_> {
@@ -152,6 +154,7 @@ impl RevocationCheck<'_> {
         if let Some(known) = self.known {
             check_not_revoked(known, chain, at)?;
         }
+        check_not_cut_off(self.is_cut_off)?;
         let Some(limit) = self.max_staleness else { return Ok(()) };
         let Some(as_of) = self.as_of else {
             return Err(Code::RevocationUnknown.error("a revocation snapshot is required and there is none"));
@@ -163,6 +166,11 @@ impl RevocationCheck<'_> {
         ensure!(age <= limit, RevocationUnknown, "the revocation snapshot is {age} s old, over the limit of {limit} s");
         Ok(())
     }
+}
+
+pub fn check_not_cut_off(is_cut_off: bool) -> Result<()> {
+    ensure!(!is_cut_off, RevocationUnknown, "the node has no fresh heartbeat, so it may have missed a revocation");
+    Ok(())
 }
 
 /// A snapshot dated in the future would never go stale.

@@ -122,6 +122,8 @@ rpcs! {
         apply_document(ApplyDocumentRequest) -> ApplyDocumentResponse;
         open_administration(OpenAdministrationRequest) -> OpenAdministrationResponse;
         administer(AdministerRequest) -> AdministerResponse;
+        describe_documents(DescribeDocumentsRequest) -> DescribeDocumentsResponse;
+        submit_heartbeat(SubmitHeartbeatRequest) -> SubmitHeartbeatResponse;
     }
     agent_service_client::AgentServiceClient {
         describe(DescribeRequest, agent) -> DescribeResponse;

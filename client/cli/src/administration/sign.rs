@@ -73,6 +73,9 @@ struct Changes {
     /// Set a peer's identity
     #[arg(long, value_name = "AGENT/PEER=KEY", value_parser = peer_identity)]
     peer_identity: Vec<Setting>,
+    /// Set a peer's replicas
+    #[arg(long, value_name = "AGENT/PEER=KEY,KEY", value_parser = peer_replicas)]
+    peer_replicas: Vec<Setting>,
     /// Set a peer's config_digests
     #[arg(long, value_name = "AGENT/PEER=DIGEST,DIGEST", value_parser = peer_configs)]
     peer_configs: Vec<Setting>,
@@ -126,7 +129,7 @@ impl Sign {
 
 impl Changes {
     fn add_to(self, body: &mut Body) -> Result<()> {
-        body.settings = [self.roots, self.peer_identity, self.peer_configs].concat();
+        body.settings = [self.roots, self.peer_identity, self.peer_replicas, self.peer_configs].concat();
         for named in self.caller_policy {
             body.settings.push(named.to(Change::CallerEvidencePolicy(read_policy(named.value.as_ref())?)));
         }
@@ -201,6 +204,11 @@ fn roots(text: &str) -> Parsed<Setting> {
 fn peer_identity(text: &str) -> Parsed<Setting> {
     let named = of_peer(text)?;
     Ok(named.to(Change::Identity(values::key(&named.value)?)))
+}
+
+fn peer_replicas(text: &str) -> Parsed<Setting> {
+    let named = of_peer(text)?;
+    Ok(named.to(Change::Replicas(named.items(values::key)?)))
 }
 
 fn peer_configs(text: &str) -> Parsed<Setting> {

@@ -1,11 +1,14 @@
 //! What the holder of the config's administrator key does from outside. The uid that relays it is not trusted.
 
 mod document;
+mod heartbeat;
 mod request;
 mod secret;
 
 use ca2ad_admin::Cause;
 use ca2ad_profile::crypto::PublicKey;
+pub use heartbeat::DocumentsHeld;
+pub(super) use heartbeat::Pulse;
 pub use request::Authorized;
 pub(super) use request::Channel;
 pub(super) use secret::Secrets;

@@ -76,8 +76,13 @@ fn one_bad_statement_spoils_a_snapshot() {
 #[test]
 fn a_staleness_limit_needs_a_recent_snapshot_that_is_not_from_the_future() {
     let chain = World::new().chain;
-    let dated =
-        |as_of| check(&chain, RevocationCheck { known: None, as_of, max_staleness: Some(60) }, Moment::Live(NOW));
+    let dated = |as_of| {
+        check(
+            &chain,
+            RevocationCheck { as_of, max_staleness: Some(60), ..RevocationCheck::default() },
+            Moment::Live(NOW),
+        )
+    };
     assert_eq!([dated(Some(NOW - 60)), dated(Some(NOW + limits::CLOCK_SKEW))], [Ok(()), Ok(())]);
     assert_refused(dated(None), Code::RevocationUnknown, "there is none");
     assert_refused(dated(Some(NOW - 61)), Code::RevocationUnknown, "61 s old");

@@ -2,6 +2,7 @@
 
 mod documents;
 mod gateway;
+mod heartbeats;
 mod impostors;
 mod requests;
 mod restarts;

@@ -48,6 +48,7 @@ pub fn revocation(case: &Case) -> Result<Outcome> {
     let snapshot = case.get::<Option<Value>>("snapshot")?.as_ref().map(Snapshot::from_value).transpose()?;
     let known = snapshot.as_ref().map(Snapshot::to_set);
     let check = RevocationCheck {
+        is_cut_off: false,
         known: known.as_ref(),
         as_of: snapshot.map(|snapshot| snapshot.as_of),
         max_staleness: case.get("max_staleness")?,
