@@ -14,6 +14,7 @@ mod doctor;
 mod export;
 mod failure;
 mod files;
+mod fleet;
 mod inspect;
 mod ledger;
 mod output;
@@ -113,6 +114,9 @@ enum Verb {
     /// Administer a guest that has no shell, with the key that its config pins
     #[command(subcommand)]
     Admin(Box<administration::Verb>),
+    /// Collect many nodes' ledgers on a NATS broker, and read them there
+    #[command(subcommand)]
+    Fleet(Box<fleet::Verb>),
     Demo(demo::Demo),
     /// Print a completion script for a shell
     Completions {
@@ -172,6 +176,7 @@ async fn main() -> ExitCode {
         Verb::Rotate(args) => args.run(daemon, out).await,
         Verb::ResetClock => admin::reset_clock(daemon, out).await,
         Verb::Admin(verb) => verb.run(&daemon.agent_name, out).await,
+        Verb::Fleet(verb) => verb.run(daemon, out).await,
         Verb::Demo(args) => args.run(out).await,
         Verb::Completions { shell } => completions(shell, out),
         Verb::ManPages { dir } => {

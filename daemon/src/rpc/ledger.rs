@@ -13,7 +13,7 @@ use super::{
 use crate::{
     config::Verb,
     failure::{Reason, Result, require},
-    store::{Filter, Held, Stored},
+    store::{Excerpt, Filter, Held, Stored},
 };
 
 const DEFAULT_PAGE: usize = 100;
@@ -104,6 +104,22 @@ impl LedgerService for Api {
         let (uid, request, api) = (uid_of(&request)?, request.into_inner(), self.clone());
         self.node.whole_ledger_reader(uid)?;
         Ok(self.stream(move |sink| async move { api.export_from(uid, request, sink).await }))
+    }
+
+    async fn read_batch(&self, request: Request<v1::ReadBatchRequest>) -> Reply<v1::ReadBatchResponse> {
+        let (uid, start) = (uid_of(&request)?, request.into_inner().start_index);
+        let excerpt =
+            self.blocking(move |node| node.whole_ledger_reader(uid).and_then(|_| Ok(node.store.excerpt(start)?)));
+        let Excerpt { log_id, size, start_root, batch } = excerpt.await?;
+        let (batch, end) = batch.unzip();
+        Ok(Response::new(v1::ReadBatchResponse {
+            log_id: log_id.to_string(),
+            size,
+            start_root: start_root.map(|root| root.to_string()).unwrap_or_default(),
+            batch: batch.unwrap_or_default(),
+            end_index: end.map_or(0, |end| end.size),
+            end_root: end.map(|end| end.root.to_string()).unwrap_or_default(),
+        }))
     }
 }
 

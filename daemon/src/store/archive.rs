@@ -142,7 +142,7 @@ pub(super) fn retire_stubs(log: &Log, segments: &[u64]) -> Result<(), StoreError
     Ok(())
 }
 
-fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, StoreError> {
+pub(super) fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, StoreError> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
     read.map(|_| bytes).map_err(|cause| frames::unreadable(path, cause))

@@ -43,6 +43,11 @@ impl Frames {
 
     /// The next entry, which should be that of `index`.
     pub fn entry(&mut self, index: u64) -> Result<Vec<u8>, StoreError> {
+        self.find(index, |body| if let Body::Entry(bytes) = body { Some(bytes.to_vec()) } else { None })
+    }
+
+    /// Reads frames until one gives a result. `index` names the place of any damage.
+    pub fn find<T>(&mut self, index: u64, mut take: impl FnMut(Body) -> Option<T>) -> Result<T, StoreError> {
         loop {
             self.buffer.clear();
             let read = commits::read_frame(self.log_id, &mut self.file, &mut self.buffer);
@@ -50,8 +55,8 @@ impl Frames {
             let (frame, _) = Frame::decode(self.log_id, &self.buffer)
                 .map_err(|fault| StoreError::damaged_at(&self.path, self.offset, index, fault))?;
             self.offset += self.buffer.len() as u64;
-            if let Body::Entry(bytes) = frame.body {
-                return Ok(bytes.to_vec());
+            if let Some(found) = take(frame.body) {
+                return Ok(found);
             }
         }
     }

@@ -109,7 +109,7 @@ impl State {
     }
 
     /// The first index of the segment that holds `index`, and whether that is archived.
-    fn segment_of(&self, index: u64) -> (u64, bool) {
+    pub fn segment_of(&self, index: u64) -> (u64, bool) {
         if index >= self.active.first {
             return (self.active.first, false);
         }

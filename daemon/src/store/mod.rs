@@ -5,6 +5,7 @@ mod archive;
 mod batch;
 mod document;
 mod error;
+mod excerpt;
 mod folder;
 mod frames;
 mod index;
@@ -42,7 +43,7 @@ use self::{
     log::Log,
     writer::{Job, Writer},
 };
-pub use self::{document::Document, error::StoreError, folder::Folder, log::Proof, prover::Prover};
+pub use self::{document::Document, error::StoreError, excerpt::Excerpt, folder::Folder, log::Proof, prover::Prover};
 use crate::standing::Standing;
 
 /// A segment that has reached this size takes no more commits.

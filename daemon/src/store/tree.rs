@@ -1,5 +1,6 @@
 //! The RFC 6962 tree. Memory holds it from blocks of 16 leaves up; a full block's leaves come from the log.
 
+use ca2ad_ledger::frontier::Frontier;
 use ca2ad_profile::crypto::Digest;
 use tlog_tiles::{Hash, HashReader};
 
@@ -85,6 +86,14 @@ impl Tree {
 impl View<'_> {
     pub fn root(&self, size: u64) -> Option<Digest> {
         tlog_tiles::tree_hash(size, self).ok().map(|hash| Digest(hash.0))
+    }
+
+    pub fn frontier(&self, size: u64) -> Option<Frontier> {
+        let mut frontier = Frontier::default();
+        for leaves in Frontier::subtree_sizes(size) {
+            frontier.push_subtree(leaves, self.subtree(leaves.ilog2() as u8, frontier.size() / leaves)?);
+        }
+        Some(frontier)
     }
 
     pub fn inclusion(&self, index: u64) -> Option<Vec<Digest>> {

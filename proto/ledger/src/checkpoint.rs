@@ -1,5 +1,6 @@
 //! C2SP checkpoints in signed notes, and the RFC 6962 proofs that are checked against them.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use ca2ad_profile::{
     crypto::{Digest, PublicKey, Signature, SigningKey},
     extension::identity::LogId,
@@ -81,6 +82,18 @@ impl Checkpoint {
 /// The size and root that a note claims, for a reader that authenticates it in another way.
 pub fn read_unverified(note: &str, log_id: LogId) -> Result<(u64, Digest), CheckpointError> {
     parse(note, log_id).map(|(_, size, root)| (size, root))
+}
+
+/// The id of the key that a note claims to be signed by. `None` unless it has exactly one signature.
+pub fn signer_id(note: &str) -> Option<u32> {
+    let line = note.split_once("\n\n")?.1.strip_suffix('\n').filter(|line| !line.contains('\n'))?;
+    let signature = BASE64_STANDARD.decode(line.rsplit_once(' ')?.1).ok()?;
+    signature.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+/// What [`signer_id`] gives for the notes of this log key.
+pub fn log_key_id(log_id: LogId, log_key: PublicKey) -> u32 {
+    key_id(&log_id.uri(), log_key)
 }
 
 fn parse(note: &str, log_id: LogId) -> Result<(Note, u64, Digest), CheckpointError> {

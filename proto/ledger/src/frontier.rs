@@ -16,6 +16,11 @@ impl Frontier {
         Self { end, subtrees: Vec::new() }
     }
 
+    /// The number of leaves in each of the largest whole subtrees of a log, from the left.
+    pub fn subtree_sizes(size: u64) -> impl Iterator<Item = u64> {
+        (0..u64::BITS).rev().map(|level| 1 << level).filter(move |leaves| size & leaves != 0)
+    }
+
     pub fn size(&self) -> u64 {
         self.end
     }

@@ -12,6 +12,7 @@ pub mod frontier;
 pub mod payment;
 pub mod receipt;
 pub mod segment;
+pub mod stream;
 pub mod stub;
 pub mod term;
 pub mod watch;

@@ -176,6 +176,7 @@ rpcs! {
         follow_entries(FollowEntriesRequest, agent) -> Streaming<FollowEntriesResponse>;
         prove_inclusion(ProveInclusionRequest, agent) -> ProveInclusionResponse;
         prove_consistency(ProveConsistencyRequest, agent) -> ProveConsistencyResponse;
+        read_batch(ReadBatchRequest) -> ReadBatchResponse;
         export(ExportRequest) -> Streaming<ExportResponse>;
     }
     node_service_client::NodeServiceClient {

@@ -6,6 +6,7 @@
 mod administrator;
 mod auditor;
 mod binaries;
+mod brokers;
 mod calls;
 mod cards;
 mod client;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 pub use administrator::{Administrator, Relay};
 pub use auditor::{Audited, Auditor};
 pub use binaries::{ca2a_gateway, ca2actl, ca2ad, ca2ad_sim};
+pub use brokers::{Brokers, Link};
 pub use calls::{Exchange, Pair, call, facts, task};
 pub use cards::{sample_card, signed_card};
 pub use client::{Client, Fault, Rpc, code};

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ca2ad_api::v1::{Checkpoint, Entry, ExportRequest, ReadEntriesRequest, export_response::Item};
+pub use ca2ad_ledger::stream::Leaf;
 use ca2ad_ledger::{commits, segment};
 use ca2ad_profile::{crypto::Digest, extension::identity::LogId};
 use clap::Args;
@@ -25,13 +26,6 @@ pub struct SourceArgs {
     /// Take archived entries from this folder; may be repeated
     #[arg(long, value_name = "DIR")]
     archive: Vec<PathBuf>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Leaf<'a> {
-    Entry(&'a [u8]),
-    /// Only its leaf hash is at hand.
-    Archived(Digest),
 }
 
 pub struct Source<'a> {
