@@ -54,7 +54,7 @@ impl Daemon {
         }
     }
 
-    async fn channel(&self) -> Result<Channel> {
+    pub async fn channel(&self) -> Result<Channel> {
         let address = format!("unix://{}", self.socket.display());
         match async { Endpoint::from_shared(address)?.timeout(PATIENCE).connect().await }.await {
             Ok(channel) => Ok(channel),

@@ -1,0 +1,6 @@
+//! Daemons, their sync services and real NATS servers. `tests/fleet` runs these.
+
+mod revocations;
+mod stream;
+mod support;
+mod witness;
