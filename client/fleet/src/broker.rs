@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use async_nats::{
     Client, ConnectOptions, Event, ServerAddr,
     jetstream::{
-        self, kv,
+        self,
         stream::{self, DiscardPolicy},
     },
 };
@@ -21,6 +21,7 @@ pub const BUCKET: &str = "ca2ad-documents";
 /// How long the broker may take over one request.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
+const BUCKETS: [&str; 1] = [BUCKET];
 const SUBJECT_PREFIX: &str = "ca2ad.ledger.";
 
 /// Reconnects by itself, for ever. A request that is made meanwhile fails after [`PATIENCE`].
@@ -89,9 +90,19 @@ impl Broker {
             ..Default::default()
         };
         self.jetstream.create_or_update_stream(ledgers).await.map_err(Error::of_broker("set up the stream"))?;
-        let documents =
-            kv::Config { bucket: BUCKET.to_owned(), history: 1, num_replicas: replicas, ..Default::default() };
-        self.jetstream.create_or_update_key_value(documents).await.map_err(Error::of_broker("set up the bucket"))?;
+        // The client's own call for this cannot read the account's details as nats-server 2.9 gives them.
+        for name in BUCKETS {
+            let bucket = stream::Config {
+                name: format!("KV_{name}"),
+                subjects: vec![format!("$KV.{name}.>")],
+                num_replicas: replicas,
+                max_messages_per_subject: 1,
+                discard: DiscardPolicy::New,
+                deny_delete: true,
+                ..Default::default()
+            };
+            self.jetstream.create_or_update_stream(bucket).await.map_err(Error::of_broker("set up a bucket"))?;
+        }
         Ok(())
     }
 }
