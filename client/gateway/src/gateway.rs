@@ -7,7 +7,8 @@ use ca2ad_client::{A2aError, Agent, Incoming, Ruling};
 use tokio::sync::OnceCell;
 
 use crate::{
-    administration::Relay, backend::Backend, calls, config::Config, payments::SignedCarts, server::Client, sources::Sources,
+    administration::Relay, backend::Backend, calls, config::Config, payments::SignedCarts, server::Client,
+    sources::Sources,
 };
 
 pub struct Gateway {

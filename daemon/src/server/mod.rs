@@ -18,7 +18,10 @@ use tonic::{
     transport::Server,
 };
 use tonic_health::ServingStatus;
-use tower::{layer::layer_fn, util::{MapRequestLayer, MapResponseLayer}};
+use tower::{
+    layer::layer_fn,
+    util::{MapRequestLayer, MapResponseLayer},
+};
 
 use self::{gate::Gate, socket::Socket};
 use crate::{

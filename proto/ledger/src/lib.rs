@@ -6,12 +6,14 @@
 
 pub mod checkpoint;
 pub mod commits;
+pub mod cosignature;
 pub mod entry;
 pub mod event;
 pub mod frontier;
 pub mod payment;
 pub mod receipt;
 pub mod segment;
+pub mod stream;
 pub mod stub;
 pub mod term;
 pub mod watch;

@@ -122,6 +122,8 @@ rpcs! {
         apply_document(ApplyDocumentRequest) -> ApplyDocumentResponse;
         open_administration(OpenAdministrationRequest) -> OpenAdministrationResponse;
         administer(AdministerRequest) -> AdministerResponse;
+        describe_documents(DescribeDocumentsRequest) -> DescribeDocumentsResponse;
+        submit_heartbeat(SubmitHeartbeatRequest) -> SubmitHeartbeatResponse;
     }
     agent_service_client::AgentServiceClient {
         describe(DescribeRequest, agent) -> DescribeResponse;
@@ -176,6 +178,7 @@ rpcs! {
         follow_entries(FollowEntriesRequest, agent) -> Streaming<FollowEntriesResponse>;
         prove_inclusion(ProveInclusionRequest, agent) -> ProveInclusionResponse;
         prove_consistency(ProveConsistencyRequest, agent) -> ProveConsistencyResponse;
+        read_batch(ReadBatchRequest) -> ReadBatchResponse;
         export(ExportRequest) -> Streaming<ExportResponse>;
     }
     node_service_client::NodeServiceClient {

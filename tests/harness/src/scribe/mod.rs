@@ -9,7 +9,9 @@ use ca2ad_ledger::{
     checkpoint::Checkpoint,
     entry::{Entry, leaf_hash},
     event::{AgentKeys, Boot, Custody, Event, Inherited, StateKeyKind},
+    frontier::Frontier,
     receipt::{Endorsement, Receipt},
+    stream::{Batch, Leaf, Message},
 };
 use ca2ad_profile::{
     challenge::Challenges,
@@ -145,6 +147,14 @@ impl Scribe {
             }
         }
         writer.finish(self.checkpoint().note()).expect("memory takes it")
+    }
+
+    /// The stream's message with the entries from `first` on.
+    pub fn batch(&self, first: u64) -> Vec<u8> {
+        let ((earlier, later), mut before) = (self.leaves.split_at(first as usize), Frontier::default());
+        earlier.iter().for_each(|bytes| before.push(leaf_hash(bytes)));
+        let (leaves, checkpoint) = (later.iter().map(|bytes| Leaf::Entry(bytes)).collect(), self.checkpoint());
+        Message::Batch(Batch { log_id: self.log_id, before, leaves, note: checkpoint.note() }).encode()
     }
 
     /// Moves the entries so far into a bundle that is too large for memory.

@@ -45,6 +45,29 @@ async fn a_peers_identity_and_configs_are_enforced_and_delegation_follows() {
 }
 
 #[tokio::test]
+async fn a_peers_replicas_are_enforced_and_delegation_follows() {
+    let world = with_peer(json!({"assurance": "software"})).await;
+    world.one.install(&world.root.issue(world.one.key().await, &["search"])).await.unwrap();
+    let (two, other) = (world.two.key().await, some_key());
+    let delegate = async |subject| {
+        let request = DelegateRequest { subject: Some(subject), scope: vec!["search".into()], ..Default::default() };
+        world.one.delegate(request).await
+    };
+    world.relay.send(&format!("--group fleet --peer-replicas one/two={other}")).await.unwrap();
+    refused(world.one.appraise(&world.two).await, "ATTESTATION_FAILED", "pins other replicas");
+    assert_eq!(
+        code(delegate(delegate_request::Subject::SubjectKey(two.to_string())).await),
+        "DELEGATION_NOT_PERMITTED"
+    );
+
+    world.relay.send(&format!("--group fleet --peer-replicas one/two={other},{two}")).await.unwrap();
+    call(&world.one, &world.two, task("search", b"tides"), None).await;
+    delegate(delegate_request::Subject::SubjectKey(two.to_string())).await.unwrap();
+    refused(delegate(delegate_request::Subject::PeerName("two".into())).await, "UNKNOWN_PEER", "or several");
+    refused(world.relay.send("--group fleet --peer-replicas one/two=").await, "INVALID_DOCUMENT", "1 to 256 keys");
+}
+
+#[tokio::test]
 async fn a_policy_is_refused_where_an_offer_without_evidence_would_get_round_it() {
     let world = with_peer(json!({"assurance": "software"})).await;
     world.write("policy.toml", Firmware::tdx().policy());
