@@ -74,23 +74,31 @@ impl Encoded {
     pub fn document(&self, document: &Document) -> Result<Leaf, StoreError> {
         // Only now is it known that the log lacks it.
         self.payer.iter().for_each(|(usage, _)| usage.add(document.bytes() + DOCUMENT_OVERHEAD));
-        Leaf::new(Entry::new(self.time_ms, self.agent.clone(), Event::Document(document.to_event())))
+        // A chain or a string always reads back.
+        Leaf::unchecked(Entry::new(self.time_ms, self.agent.clone(), Event::Document(document.to_event())))
     }
 }
 
 impl Leaf {
     fn new(entry: Entry) -> Result<Self, StoreError> {
-        let refused = |cause| match cause {
-            EntryError::TooLarge(_) => StoreError::TooLarge(cause.to_string()),
-            _ => StoreError::Invalid(format!("the entry would not read back: {cause}")),
-        };
-        let bytes = entry.to_bytes().map_err(refused)?;
+        let leaf = Self::unchecked(entry)?;
         // An entry that does not read back would stop every later start. The kinds on the path of a call are
         // spared the check: they hold no numbers of their own, and only values whose depth a parser bounded.
-        let entry = match entry.event {
-            Event::Admission(_) | Event::Refusal(_) | Event::Call(_) => entry,
-            _ => Entry::from_bytes(&bytes).map_err(refused)?,
-        };
+        match leaf.entry.event {
+            Event::Admission(_) | Event::Refusal(_) | Event::Call(_) => Ok(leaf),
+            _ => Ok(Self { entry: Entry::from_bytes(&leaf.bytes).map_err(refused)?, ..leaf }),
+        }
+    }
+
+    fn unchecked(entry: Entry) -> Result<Self, StoreError> {
+        let bytes = entry.to_bytes().map_err(refused)?;
         Ok(Self { entry, hash: leaf_hash(&bytes), bytes })
+    }
+}
+
+fn refused(cause: EntryError) -> StoreError {
+    match cause {
+        EntryError::TooLarge(_) => StoreError::TooLarge(cause.to_string()),
+        _ => StoreError::Invalid(format!("the entry would not read back: {cause}")),
     }
 }

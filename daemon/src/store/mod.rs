@@ -9,6 +9,7 @@ mod excerpt;
 mod folder;
 mod frames;
 mod index;
+mod linger;
 mod log;
 mod prover;
 mod query;

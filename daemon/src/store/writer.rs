@@ -3,6 +3,8 @@
 use std::{
     collections::HashSet,
     sync::{Arc, atomic::Ordering, mpsc},
+    thread,
+    time::Instant,
 };
 
 use ca2ad_ledger::{
@@ -16,6 +18,7 @@ use super::{
     Committed, Shared, StoreError,
     appender::Appender,
     batch::{self, Encoded, Leaf},
+    linger::Linger,
     recover::Head,
     snapshot::Snapshot,
 };
@@ -62,7 +65,7 @@ struct Group {
 impl Writer {
     /// Runs until every sender is gone.
     pub fn run(mut self, jobs: mpsc::Receiver<Job>) {
-        let mut held = None;
+        let (mut held, mut linger) = (None, Linger::new(Instant::now()));
         while let Some(job) = held.take().or_else(|| jobs.recv().ok()) {
             let (batch, reply) = match job {
                 Job::Write(batch, reply) => (batch, reply),
@@ -82,6 +85,7 @@ impl Writer {
                     continue;
                 }
             };
+            thread::sleep(linger.remaining(Instant::now()));
             let mut bytes = batch.bytes;
             let (mut batches, mut replies) = (vec![batch], vec![reply]);
             for job in jobs.try_iter() {
@@ -97,6 +101,7 @@ impl Writer {
                     }
                 }
             }
+            linger.begin(batches.iter().filter_map(|batch| batch.agent.as_deref()), Instant::now());
             let result = self.gather(batches).and_then(|group| self.commit(group));
             self.shared.queued.fetch_sub(bytes, Ordering::Relaxed);
             self.answer(result, replies);
@@ -139,7 +144,7 @@ impl Writer {
             Frame { durable: first, body: Body::Entry(&leaf.bytes) }.encode(log.id, &mut bytes);
         }
         Frame { durable: first, body: Body::Seal { note: checkpoint.note(), tag } }.encode(log.id, &mut bytes);
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         self.appender.append(&bytes)?;
         crate::metrics::synced(group.leaves.len(), began.elapsed());
         self.appender.mark_synced(size);
