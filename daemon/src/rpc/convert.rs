@@ -115,8 +115,8 @@ fn chain_summary(chain: &Chain) -> v1::Chain {
 }
 
 pub fn link_record(record: &LinkRecord) -> v1::LinkRecord {
-    let wire = record.to_wire();
-    v1::LinkRecord { json: json::to_bytes(&wire), hash: wire["record_hash"].as_str().unwrap_or_default().to_owned() }
+    let (json, hash) = record.to_wire_bytes();
+    v1::LinkRecord { json, hash: hash.to_string() }
 }
 
 pub fn verdict((status, body): Response) -> Option<v1::Verdict> {

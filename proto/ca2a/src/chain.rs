@@ -78,7 +78,12 @@ impl Chain {
             "the chain is over the limit of {} credentials",
             limits::CHAIN_CREDENTIALS
         );
-        let canonical = json::canonical_of(&credentials);
+        let mut canonical = Vec::with_capacity(1024 * credentials.len());
+        for (hop, credential) in credentials.iter().enumerate() {
+            canonical.push(if hop == 0 { b'[' } else { b',' });
+            credential.write_canonical(&mut canonical);
+        }
+        canonical.push(b']');
         ensure!(
             canonical.len() <= limits::CHAIN_BYTES,
             InvalidCredential,

@@ -138,6 +138,16 @@ impl Credential {
         &self.signed
     }
 
+    /// Appends the canonical JSON, which is the signed bytes with the signature before their last member.
+    pub(crate) fn write_canonical(&self, to: &mut Vec<u8>) {
+        const SUBJECT_BYTES: usize = r#""subject":""}"#.len() + 64;
+        let (head, subject) = self.signed.split_at(self.signed.len() - SUBJECT_BYTES);
+        let mut digits = const_hex::Buffer::<64>::new();
+        for part in [head, br#""signature":""#, digits.format(&self.signature.0).as_bytes(), br#"","#, subject] {
+            to.extend_from_slice(part);
+        }
+    }
+
     pub fn signature(&self) -> Signature {
         self.signature
     }

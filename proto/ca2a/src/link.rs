@@ -131,6 +131,18 @@ impl LinkRecord {
         wire
     }
 
+    /// The bytes of [`Self::to_wire`], and the hash in them.
+    pub fn to_wire_bytes(&self) -> (Vec<u8>, BareDigest) {
+        #[derive(Serialize)]
+        struct Wire<'a> {
+            #[serde(flatten)]
+            record: &'a LinkRecord,
+            record_hash: BareDigest,
+        }
+        let record_hash = self.hash();
+        (json::to_bytes(&Wire { record: self, record_hash }), record_hash)
+    }
+
     pub(crate) fn names(&self, credential: &Credential) -> bool {
         let body = credential.body();
         self.credential_id == body.credential_id && self.subject == body.subject && self.scope == body.scope

@@ -32,6 +32,7 @@ fn verify_at(chain: &Chain, time: u64) -> ca2ad_profile::Result<()> {
 fn a_narrowing_chain_verifies() {
     let world = World::new();
     let chain = world.chain.delegate(&world.caller.key, terms(&world.callee.key, &["read"])).unwrap();
+    assert_eq!(chain.to_bytes(), ca2ad_profile::json::canonical_of(&chain));
     let read_back = Chain::from_file(chain.to_bytes()).unwrap();
     assert_eq!(verify(&read_back).unwrap().leaf().body().scope, scope(&["read"]));
 }
