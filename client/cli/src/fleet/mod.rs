@@ -77,7 +77,7 @@ impl BrokerArgs {
 
     /// Starts the log, and keeps trying in the background.
     pub async fn connect_as_service(&self) -> Result<Broker> {
-        ca2ad_service::process::start_log();
+        ca2ad_service::log::start().map_err(crate::failure::Failure::usage)?;
         Ok(Broker::connect(&self.broker, &self.credentials, true).await?)
     }
 }

@@ -146,7 +146,7 @@ impl Log {
 
     /// Whether an identity that the log had before this index has signed for the run's key.
     fn vouches_for(&self, boot: &Boot, index: u64, trusted: &[PublicKey]) -> bool {
-        let mut identities = BTreeSet::new();
+        let mut identities: BTreeSet<PublicKey> = BTreeSet::new();
         for keys in self.keys.range(..index).map(|(_, keys)| keys) {
             identities.extend(&keys.identities);
             keys.retired.inspect(|retired| _ = identities.remove(retired));
