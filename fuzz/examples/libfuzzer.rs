@@ -1,8 +1,14 @@
 //! libFuzzer on the target that `FUZZ_TARGET` names, with the folder `FUZZ_DIR` as `tests/fuzz` prepares it.
+//!
+//! A panic does not end the run, so one run shows every place that panics. Each gets a pair of files in `findings`.
 
 #![no_main]
 
-use std::{env, fs, path::PathBuf, sync::LazyLock};
+use std::{
+    env, fs, mem, panic,
+    path::PathBuf,
+    sync::{LazyLock, Mutex},
+};
 
 use ca2ad_fuzz::{Mutator, TARGETS, Target};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
@@ -15,18 +21,10 @@ static DIR: LazyLock<PathBuf> = LazyLock::new(|| env::var_os("FUZZ_DIR").expect(
 static WORDS: LazyLock<Vec<String>> = LazyLock::new(|| {
     fs::read_to_string(DIR.join("words")).unwrap().lines().map(|line| line.trim_matches('"').to_owned()).collect()
 });
+/// The place and message of each panic that the current input has caused, on any thread.
+static PANICS: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
 
-fuzz_target!(
-    init: for (number, seed) in TARGET.seeds().iter().enumerate() {
-        if !TARGET.run(seed) {
-            eprintln!("WARNING: seed {number} does not pass, so its case stops short");
-        }
-        fs::write(DIR.join(format!("corpus/seed-{number}")), seed).unwrap();
-    },
-    |input: &[u8]| {
-        TARGET.run(input);
-    }
-);
+fuzz_target!(init: start(), |input: &[u8]| run(input));
 
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     match (Mutator { words: &WORDS, change_bytes }).mutate(&data[..size], seed.into()) {
@@ -37,6 +35,28 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
         _ => fuzzer_mutate(data, size, max_size),
     }
 });
+
+fn start() {
+    for (number, seed) in TARGET.seeds().iter().enumerate() {
+        fs::write(DIR.join(format!("corpus/seed-{number}")), seed).unwrap();
+    }
+    panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        PANICS.lock().unwrap().push((place.replace(|c: char| !c.is_alphanumeric(), "-"), panic.to_string()));
+    }));
+}
+
+fn run(input: &[u8]) {
+    panic::catch_unwind(|| TARGET.run(input)).ok();
+    let panics = mem::take(&mut *PANICS.lock().unwrap());
+    for (place, message) in panics {
+        let file = DIR.join("findings").join(place);
+        if !fs::metadata(&file).is_ok_and(|shortest| shortest.len() <= input.len() as u64) {
+            fs::write(&file, input).unwrap();
+            fs::write(file.with_extension("txt"), message + "\n").unwrap();
+        }
+    }
+}
 
 fn change_bytes(bytes: &mut Vec<u8>) {
     let (size, room) = (bytes.len(), bytes.len() + 32);

@@ -9,6 +9,9 @@ mod targets;
 
 // The gateway and the command line are programs, so their parsers are compiled here a second time. They name one
 // another from the crate's root.
+#[allow(dead_code)]
+#[path = "../../client/gateway/src/attached.rs"]
+mod attached;
 #[allow(dead_code, unused_imports)]
 #[path = "../../client/gateway/src/config/mod.rs"]
 mod config;
@@ -16,13 +19,39 @@ mod config;
 #[path = "../../client/gateway/src/fields.rs"]
 mod fields;
 #[allow(dead_code)]
+#[path = "../../client/gateway/src/headers.rs"]
+mod headers;
+#[allow(dead_code)]
+#[path = "../../client/gateway/src/query.rs"]
+mod query;
+#[allow(dead_code)]
 #[path = "../../client/gateway/src/request.rs"]
 mod request;
 #[allow(dead_code)]
+#[path = "../../client/cli/src/metrics/samples.rs"]
+mod samples;
+#[allow(dead_code)]
 #[path = "../../client/cli/src/show.rs"]
 mod show;
+#[allow(dead_code)]
+#[path = "../../client/gateway/src/sources.rs"]
+mod sources;
 #[path = "../../client/cli/src/values.rs"]
 mod values;
+
+/// Stands in for the command line's module, which would bring the whole program with it.
+mod failure {
+    pub type Result<T> = std::result::Result<T, Failure>;
+
+    pub struct Failure;
+
+    impl Failure {
+        pub fn new(_code: &str, message: impl ToString) -> Self {
+            crate::assert_printable(&message.to_string());
+            Self
+        }
+    }
+}
 
 use std::fmt::Display;
 
@@ -35,7 +64,7 @@ const NOW: u64 = 1_800_000_000;
 
 pub struct Target {
     pub name: &'static str,
-    cases: &'static [Case],
+    cases: &'static [&'static [Case]],
 }
 
 struct Case {
@@ -50,13 +79,17 @@ impl Target {
     /// Whether the input passed every check, signatures included.
     pub fn run(&self, input: &[u8]) -> bool {
         let Some((letter, body)) = input.split_first() else { return false };
-        self.cases.iter().find(|case| case.letter == *letter).and_then(|case| (case.read)(body)).is_some()
+        self.cases().find(|case| case.letter == *letter).and_then(|case| (case.read)(body)).is_some()
     }
 
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let lettered =
             |case: &Case| (case.seeds)().into_iter().map(|body| [vec![case.letter], body].concat()).collect();
-        self.cases.iter().flat_map::<Vec<_>, _>(lettered).collect()
+        self.cases().flat_map::<Vec<_>, _>(lettered).collect()
+    }
+
+    fn cases(&self) -> impl Iterator<Item = &Case> {
+        self.cases.iter().copied().flatten()
     }
 }
 

@@ -23,7 +23,7 @@ pub fn key_of(public: PublicKey) -> Option<&'static SigningKey> {
     KEYS.iter().find(|key| key.public() == public)
 }
 
-/// Fills each empty `signature` of a credential, a revocation, a TRACE record or an administrator's document.
+/// Fills each empty `signature` of a credential, a revocation, a TRACE record or what an administrator signs.
 pub fn sign_all(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(sign_all),
@@ -40,7 +40,11 @@ pub fn sign_all(value: &mut Value) {
         if body["issuer"] == name || body["revoker"] == name {
             value["signature"] = json::to_value(&key.sign(&json::canonical_of(&body)));
         } else if body["signer"] == name {
-            let tag = if body["sealed"].is_null() { "ca2ad/administration/v1" } else { "ca2ad/admin-request/v1" };
+            let tag = match (&body["sealed"], &body["latest"]) {
+                (Value::Null, Value::Null) => "ca2ad/administration/v1",
+                (Value::Null, _) => "ca2ad/heartbeat/v1",
+                _ => "ca2ad/admin-request/v1",
+            };
             value["signature"] = json::to_value(&key.sign(&json::tagged(tag, &body)));
         } else if body["cnf"]["jwk"]["x"] == to_b64u(&key.public().0) {
             value["signature"] = to_b64u(&key.sign(&json::canonical_of(&body)).0).into();

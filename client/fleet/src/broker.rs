@@ -38,7 +38,7 @@ pub fn subject(node: &str, log_id: impl std::fmt::Display) -> String {
     format!("{SUBJECT_PREFIX}{node}.{log_id}")
 }
 
-pub(crate) fn parse_subject(subject: &str) -> Option<(&str, LogId)> {
+pub fn parse_subject(subject: &str) -> Option<(&str, LogId)> {
     let (node, log_id) = subject.strip_prefix(SUBJECT_PREFIX)?.split_once('.')?;
     Some((node, log_id.parse().ok()?)).filter(|_| is_name(node))
 }

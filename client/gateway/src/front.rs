@@ -16,16 +16,14 @@ use hyper::{
     body::{Body, Incoming},
     http::request::Parts,
 };
-use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
     administration, attached,
     config::{Limits, Route},
-    fields,
     gateway::Gateway,
-    headers, plain, reference,
+    headers, plain, query, reference,
     request::{self, Request},
     respond::{self, Response},
     sealed,
@@ -104,14 +102,6 @@ pub async fn read_body(client: &mut Client, mut body: Incoming, limits: Limits) 
     read
 }
 
-/// The names and values of a query, decoded as a form's. Bytes that are not UTF-8 make it `None`.
-pub fn query_fields(head: &Parts) -> Option<Vec<(String, String)>> {
-    let decode = |text: &str| Some(percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?.into_owned());
-    let fields = head.uri.query().unwrap_or_default().split('&').filter(|field| !field.is_empty());
-    let halves = fields.map(|field| field.split_once('=').unwrap_or((field, "")));
-    halves.map(|(name, value)| Some((decode(name)?, decode(value)?))).collect()
-}
-
 async fn card(gateway: &Gateway, headers: &HeaderMap) -> Result<Response, Error> {
     let card = gateway.card().await?;
     let card = card.ok_or_else(|| Kind::MethodNotFound.error("the daemon's config names no card for this agent"))?;
@@ -125,7 +115,7 @@ async fn card(gateway: &Gateway, headers: &HeaderMap) -> Result<Response, Error>
 fn decode(gateway: &Gateway, head: &Parts, body: Bytes, binding: Binding, id: &mut Value) -> Result<Arrival, Error> {
     let (path, routes) = (head.uri.path(), &gateway.config.routes);
     let mut headers = head.headers.clone();
-    let (query_params, query) = split_query(head, &mut headers)?;
+    let (query_params, query) = query::split(&head.uri, &mut headers)?;
     let (route, request) = match binding {
         Binding::JsonRpc if head.method != Method::POST => {
             return Err(Kind::InvalidRequest.error("JSON-RPC takes a POST").with_status(405));
@@ -165,23 +155,6 @@ fn of_http_json(
         _ => (query_params, None),
     };
     Request::of_http_json(resource, method == Method::GET, params, received)
-}
-
-/// Returns A2A's parameters and the other fields. The version becomes a header.
-fn split_query(head: &Parts, headers: &mut HeaderMap) -> Result<(Value, Vec<String>), Error> {
-    let (mut params, mut others) = (Map::new(), Vec::new());
-    for (name, value) in query_fields(head).ok_or_else(|| Kind::InvalidParams.error("the query is not UTF-8"))? {
-        if name.eq_ignore_ascii_case(VERSION_HEADER) {
-            let value = value.try_into().map_err(|_| Kind::VersionNotSupported.error("the version is not text"))?;
-            headers.append("a2a-version", value);
-        } else if let Some(known) = fields::known(&name) {
-            fields::insert_once(&mut params, known, value.into())?;
-        } else if name.starts_with(char::is_alphanumeric) && !name.contains(['.', '[']) {
-            // Frameworks read the names that we drop as `_method`, or as a path into the parameters.
-            others.push(format!("{}={}", routes::encode(&name), routes::encode(&value)));
-        }
-    }
-    Ok((params.into(), others))
 }
 
 fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Value, Error> {

@@ -17,6 +17,7 @@ mod lists;
 mod owner;
 mod payments;
 mod plain;
+mod query;
 mod reference;
 mod request;
 mod respond;

@@ -16,6 +16,7 @@ use crate::{
     config::Limits,
     front,
     gateway::{Gateway, daemon_failed},
+    query,
     respond::{self, Response},
     sealed::Call,
     server::Client,
@@ -48,7 +49,7 @@ pub async fn serve(gateway: Arc<Gateway>, mut client: Client, head: Parts, body:
 }
 
 async fn offer(gateway: &Gateway, head: &Parts) -> Result<Verdict, Error> {
-    match front::query_fields(head).as_deref() {
+    match query::pairs(&head.uri).as_deref() {
         Some([(name, nonce)]) if name == "nonce" && (1..=limits::NONCE_CHARS).contains(&nonce.chars().count()) => {
             Ok(Verdict::new(200, gateway.daemon().await?.offer(nonce).await.map_err(daemon_failed)?))
         }

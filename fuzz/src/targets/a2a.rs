@@ -10,11 +10,18 @@ use ca2ad_a2a::{
     sealed, sse,
 };
 use ca2ad_profile::{json, text::to_b64u};
+use hyper::{
+    Uri,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
 use prost::Message;
 use prost_types::value::Kind as ProtoKind;
 use serde_json::{Value, json};
 
-use crate::{Case, Printable, byte_seeds, committed, json_seeds, parse, request::Request, signer::KEYS, text};
+use crate::{
+    Case, Printable, attached, byte_seeds, committed, config::Limits, headers, json_seeds, parse, query,
+    request::Request, signer::KEYS, sources::Sources, text,
+};
 
 pub const CASES: &[Case] = &[
     Case { letter: b'm', read: object, seeds: object_seeds },
@@ -22,7 +29,10 @@ pub const CASES: &[Case] = &[
     Case { letter: b'p', read: protobuf, seeds: protobuf_seeds },
     Case { letter: b'c', read: own_card, seeds: card_seeds },
     Case { letter: b'v', read: peer_card, seeds: peer_card_seeds },
-    Case { letter: b'h', read: headers, seeds: || byte_seeds(&["A2A-Version:1.0.2\na2a-extensions:urn:a, urn:b"]) },
+    Case { letter: b'h', read: negotiate, seeds: || byte_seeds(&["A2A-Version:1.0.2\na2a-extensions:urn:a, urn:b"]) },
+    Case { letter: b'f', read: forwarded_for, seeds: || byte_seeds(&["[2001:db8::1]:1, 192.0.2.9\n::ffff:10.0.0.2"]) },
+    Case { letter: b'q', read: url_query, seeds: || byte_seeds(&["/?page_size=1&A2A-Version=1.0&a+b=%C3%A9&_method"]) },
+    Case { letter: b'x', read: crossing, seeds: || byte_seeds(&["Connection:a, b\na:1\nc:2\ncontent-type:a/b; c"]) },
     Case { letter: b'r', read: route, seeds: route_seeds },
     Case {
         letter: b's',
@@ -98,6 +108,9 @@ fn gateway_request(bytes: &[u8]) -> Option<()> {
     let sent = Request::of_json_rpc(parse(&request.body()).unwrap(), None).unwrap();
     assert_eq!((sent.operation, sent.params(), &sent.id), (request.operation, request.params(), &request.id));
     assert_eq!((sent.asks_for_push(), sent.tenant()), (request.asks_for_push(), request.tenant()));
+    let mut stripped = request.params().clone();
+    attached::strip(&mut stripped);
+    assert!(!attached::has_reserved_keys(&stripped) && !attached::has_call_keys(&stripped));
     for task in request.named_tasks().or_printable()? {
         request.reading(task).over_http_json().resource.as_ref().map(assert_path_reads_back);
     }
@@ -225,7 +238,7 @@ fn peer_card_seeds() -> Vec<Vec<u8>> {
 }
 
 /// A header on each line.
-fn headers(bytes: &[u8]) -> Option<()> {
+fn negotiate(bytes: &[u8]) -> Option<()> {
     let headers: Vec<_> = text(bytes)?.lines().filter_map(|line| line.split_once(':')).collect();
     let declared =
         [("urn:a", true), ("urn:b", false)].map(|(uri, required)| Declared { uri: uri.to_owned(), required });
@@ -233,6 +246,44 @@ fn headers(bytes: &[u8]) -> Option<()> {
     let again = negotiation::request_headers(agreed.version, agreed.activated.iter().map(String::as_str));
     let again = negotiation::negotiate(&again, &declared).unwrap();
     assert_eq!((again.version, again.activated), (agreed.version, agreed.activated));
+    Some(())
+}
+
+/// `X-Forwarded-For` lines from a proxy. What a client put before them must not change whose request it is.
+fn forwarded_for(bytes: &[u8]) -> Option<()> {
+    let sources = Sources::new(Limits::default(), vec!["10.0.0.0/8".parse().unwrap()]);
+    let source = |lines: &[u8]| {
+        let mut headers = HeaderMap::new();
+        for line in lines.split(|byte| *byte == b'\n') {
+            headers.append("x-forwarded-for", HeaderValue::from_bytes(line).ok()?);
+        }
+        sources.request([10, 0, 0, 1].into(), &headers).unwrap().source()
+    };
+    let found = source(bytes)?;
+    assert_eq!(source(&[b"198.51.100.1,", bytes].concat()), Some(found));
+    Some(())
+}
+
+/// The fields that go on to the agent unchecked must hold nothing that the gateway reads.
+fn url_query(bytes: &[u8]) -> Option<()> {
+    let (_, others) = query::split(&Uri::try_from(bytes).ok()?, &mut HeaderMap::new()).or_printable()?;
+    let (passed, mut headers) = (format!("/?{}", others.join("&")), HeaderMap::new());
+    assert_eq!(query::split(&passed.parse().ok()?, &mut headers).unwrap(), (json!({}), others));
+    assert!(headers.is_empty());
+    Some(())
+}
+
+/// A header on each line. None that crosses to the agent may pass for the gateway's own.
+fn crossing(bytes: &[u8]) -> Option<()> {
+    let mut sent = HeaderMap::new();
+    for (name, value) in text(bytes)?.lines().filter_map(|line| line.split_once(':')) {
+        sent.append(HeaderName::try_from(name).ok()?, value.parse().ok()?);
+    }
+    assert!(!headers::media_type(&sent).contains(';'));
+    let mut crossed = headers::for_agent(&sent);
+    assert!(crossed.keys().all(|name| !name.as_str().replace(['_', '.'], "-").starts_with(attached::HEADER_PREFIX)));
+    headers::merge(&mut crossed, &[("a2a-extensions", "urn:a".to_owned())]);
+    assert_eq!(crossed.get_all("a2a-extensions").iter().count(), 1);
     Some(())
 }
 

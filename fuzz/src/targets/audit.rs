@@ -1,5 +1,7 @@
 //! Bundles, the audit of whatever their signer wrote in them, and proofs of conflict.
 
+use std::sync::LazyLock;
+
 use ca2ad_audit::{
     Audit, Policy,
     bundle::{Bundle, Reader, Record, Writer},
@@ -14,8 +16,9 @@ use ca2ad_ledger::{
 use ca2ad_profile::{crypto::Digest, json};
 use serde_json::{Value, json};
 
+use super::fleet::WITNESS;
 use crate::{
-    Case, Printable, byte_seeds, committed, items, json_seeds, parse,
+    Case, NOW, Printable, byte_seeds, committed, items, json_seeds, parse,
     signer::{KEYS, LOG},
 };
 
@@ -31,6 +34,13 @@ const BUNDLES: [&[u8]; 3] = [
     committed!("tests/harness/fixtures/audit-v1/researcher.bundle"),
     committed!("tests/harness/fixtures/audit-v1/database.bundle"),
 ];
+
+static POLICY: LazyLock<Policy> = LazyLock::new(|| {
+    let witnesses = format!("[witnesses]\nkeys = ['{}']\nmax_tail = 9", *WITNESS);
+    let policy = [committed!("tests/harness/fixtures/audit-v1/policy.toml"), witnesses.as_bytes()].concat();
+    let guest = |_: &str| Ok(committed!("tests/harness/fixtures/audit-v1/planner-guest.toml").to_vec());
+    Policy::from_file(&policy, guest).unwrap()
+});
 
 /// With a good checksum on each line that has room for one.
 fn repaired(bundle: &[u8]) -> Vec<u8> {
@@ -91,11 +101,20 @@ fn ledgers(bytes: &[u8]) -> Option<()> {
     let input = parse(bytes)?;
     let files = items(&input).iter().map(|entries| bundle_of(items(entries))).collect::<Option<Vec<_>>>()?;
     let bundles: Vec<_> = files.iter().map(|bytes| Bundle { name: "bundle".to_owned(), bytes }).collect();
-    let policy = committed!("tests/harness/fixtures/audit-v1/policy.toml");
-    let guest = |_: &str| Ok(committed!("tests/harness/fixtures/audit-v1/planner-guest.toml").to_vec());
-    let policy = Policy::from_file(policy, guest).unwrap();
+    // A witness has seen the first half of each.
+    let cosigned = |entries: &Value| {
+        let half = bundle_of(&items(entries)[..items(entries).len() / 2])?;
+        let mut reader = Reader::new(half.as_slice()).ok()?;
+        loop {
+            if let Record::Checkpoint(note) = reader.next_line().ok()?.record {
+                let checkpoint = Checkpoint::verify(&note, reader.log_id(), KEYS[0].public()).ok()?;
+                return POLICY.read_cosigned(WITNESS.cosign(&KEYS[3], &checkpoint, NOW).as_bytes()).unwrap().pop();
+            }
+        }
+    };
+    let cosigned: Vec<_> = items(&input).iter().filter_map(cosigned).collect();
 
-    let audit = Audit::run(&bundles, &policy, &|_| {}).unwrap();
+    let audit = Audit::run_with(&bundles, &POLICY, &cosigned, &|_| {}).unwrap();
     let report = audit.report();
     assert_eq!(audit.hops().map(Result::unwrap).count() as u64, report.hops);
     audit.proofs().unwrap();
@@ -124,19 +143,24 @@ fn ledger_seeds() -> Vec<Vec<u8>> {
         let lines = bundle.split(|byte| *byte == b'\n');
         ours(lines.filter_map(|line| Some(line[line.iter().position(|byte| *byte == b'{')?..].to_vec())).collect())
     });
+    let [reserved, released, accepted] = payments();
+    json_seeds([
+        json!([[planner[0], 0, 1, reserved, released, accepted]]),
+        json!([ours(super::ledger::entries())]),
+        json!([planner, researcher]),
+        json!([database]),
+        json!([planner]),
+    ])
+}
+
+pub fn payments() -> [Value; 3] {
     let money = json!({"minor_units": 5, "currency": "USD"});
     let payment = |action| {
         let charge = json!({"open": Digest([1; 32]), "budget": money, "max_uses": 2});
         let body = json!({"action": action, "mandate": Digest([2; 32]), "amount": money, "charges": [charge]});
         json!({"v": 1, "salt": "", "time_ms": 1, "agent": "planner", "kind": "payment", "body": body})
     };
-    json_seeds([
-        json!([[planner[0], 0, 1, payment("reserved"), payment("released"), payment("accepted")]]),
-        json!([ours(super::ledger::entries())]),
-        json!([planner, researcher]),
-        json!([database]),
-        json!([planner]),
-    ])
+    ["reserved", "released", "accepted"].map(payment)
 }
 
 fn conflict(bytes: &[u8]) -> Option<()> {

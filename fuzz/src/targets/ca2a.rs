@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ca2ad_admin::{document, request};
+use ca2ad_admin::{document, heartbeat, request};
 use ca2ad_profile::{
     chain::{Chain, DEFAULT_MAX_DEPTH, Moment, SignatureCache, Trust, VerifiedChain},
     challenge::{self, Challenges},
@@ -53,6 +53,7 @@ pub const CASES: &[Case] = &[
     Case { letter: b'n', read: nonce, seeds: nonce_seeds },
     Case { letter: b'b', read: sealed_box, seeds: box_seeds },
     Case { letter: b'd', read: administration, seeds: administration_seeds },
+    Case { letter: b'h', read: heartbeat, seeds: heartbeat_seeds },
 ];
 
 static ROOTS: LazyLock<[PublicKey; 1]> = LazyLock::new(|| [KEYS[0].public()]);
@@ -425,4 +426,30 @@ fn administration_seeds() -> Vec<Vec<u8>> {
         (value["signer"], value["signature"]) = (json::to_value(&KEYS[0].public()), json!(""));
         value
     }))
+}
+
+const LAST: document::Last = document::Last { serial: 2, digest: Digest([0; 32]) };
+
+/// A request for a heartbeat, whose answer must verify, or a heartbeat.
+fn heartbeat(bytes: &[u8]) -> Option<()> {
+    let (value, key) = (signed(bytes)?, &KEYS[0]);
+    let mut bytes = json::to_bytes(&value);
+    if let Some(request) = heartbeat::Request::from_bytes(&bytes).or_printable() {
+        bytes = request.answer(|_| Some(LAST), key);
+        assert_eq!(value["challenge"], heartbeat::Heartbeat::verify(&bytes, key.public()).unwrap().challenge());
+    }
+    let heartbeat = heartbeat::Heartbeat::verify(&bytes, key.public()).or_printable()?;
+    heartbeat.check_applied(&document::Target::Node(LOG), Some(LAST)).or_printable()?;
+    let latest = &parse(&bytes)?["latest"][format!("node:{LOG}")];
+    assert!(latest.is_null() || *latest == json!(LAST), "a node that is behind passed");
+    Some(())
+}
+
+fn heartbeat_seeds() -> Vec<Vec<u8>> {
+    let (node, signer) = (format!("node:{LOG}"), KEYS[0].public());
+    let latest = json!({&node: LAST, "group:a": null});
+    json_seeds([
+        json!({"version": 1, "challenge": "c", "targets": [node, "group:a"]}),
+        json!({"version": 1, "challenge": "c", "latest": latest, "signer": signer, "signature": ""}),
+    ])
 }

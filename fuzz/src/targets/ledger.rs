@@ -1,26 +1,31 @@
 //! The ledger: segments, stubs, entries, checkpoints, proofs and receipts.
 
+use std::fs;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
+use ca2ad::store::{Filter, Folder, Opening, Store};
 use ca2ad_ledger::{
     checkpoint::{self, Checkpoint},
     commits::Commits,
     entry::{Entry, leaf_hash},
     event::Event,
+    frontier::Frontier,
     receipt::{Endorsement, Receipt},
     segment::{self, FRAME_HEADER_BYTES, Frame, Header},
     stub::{self, Stub},
     watch::{Consistency, Held, Watch},
 };
 use ca2ad_profile::{
-    crypto::Digest,
+    crypto::{Digest, SigningKey},
     extension::identity::{LogId, Run},
     json,
 };
-use serde_json::json;
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::{
     Case, Printable, byte_seeds, committed, items, json_seeds, parse,
-    signer::{KEYS, LOG},
+    signer::{KEYS, LOG, secret},
     text,
 };
 
@@ -29,6 +34,7 @@ pub const CASES: &[Case] = &[
     Case { letter: b't', read: segment, seeds: segment_seeds },
     Case { letter: b'u', read: |bytes| stub(&repaired(bytes, stub::HEADER_BYTES)?), seeds: || byte_seeds(&[STUB]) },
     Case { letter: b'e', read: entry, seeds: entries },
+    Case { letter: b'o', read: store, seeds: store_seeds },
     Case { letter: b'n', read: note, seeds: || byte_seeds(&[note_text(5, Digest::of(b""))]) },
     Case { letter: b'p', read: proof, seeds: proof_seeds },
     Case { letter: b'r', read: receipt, seeds: receipt_seeds },
@@ -112,12 +118,48 @@ fn entry(bytes: &[u8]) -> Option<()> {
     Some(())
 }
 
+/// Entries that the host left in a state folder. A start from the snapshot must learn what a start from the log did.
+fn store(bytes: &[u8]) -> Option<()> {
+    let entries: Vec<_> = items(&parse(bytes)?).iter().map(json::canonical_of).collect();
+    entries.iter().try_for_each(|entry| Entry::from_bytes(entry).ok().map(drop))?;
+    let (mut file, mut tree) = (Header { log_id: LOG, first: 0 }.encode(), Frontier::default());
+    for entry in &entries {
+        Frame { durable: 0, body: segment::Body::Entry(entry) }.encode(LOG, &mut file);
+        tree.push(leaf_hash(entry));
+    }
+    let checkpoint = Checkpoint::sign(LOG, tree.size(), tree.root(), &KEYS[0]);
+    Frame { durable: 0, body: segment::Body::Seal { note: checkpoint.note(), tag: None } }.encode(LOG, &mut file);
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("log")).unwrap();
+    fs::write(folder.path().join("log").join(segment::file_name(0)), file).unwrap();
+    // With a file in its place sled cannot open. It is not our parser, and would take most of the time.
+    fs::write(folder.path().join("index"), "").unwrap();
+
+    let start = || {
+        let log_key = SigningKey::from_seed(&secret(1));
+        let opening = Opening { log_id: LOG, log_key, mac_keys: vec![secret(2)], anchor: None };
+        let (store, recovered) = Store::open(Folder::lock(folder.path()).unwrap(), opening).or_printable()?;
+        let listed = store.list(&Filter::default(), None, false, entries.len()).unwrap().entries;
+        assert!(listed.iter().map(|stored| &stored.bytes).eq(&entries));
+        Some(recovered.standing)
+    };
+    let from_log = start().filter(|_| folder.path().join("snapshot").exists())?;
+    assert_eq!(start(), Some(from_log));
+    Some(())
+}
+
+fn store_seeds() -> Vec<Vec<u8>> {
+    let of_node = |bytes: &Vec<u8>| !Entry::from_bytes(bytes).unwrap().event.is_per_call();
+    let of_node: Vec<_> = entries().into_iter().filter(of_node).map(|bytes| parse(&bytes).unwrap()).collect();
+    json_seeds(of_node.chunks(3).map(Value::from).chain([super::audit::payments().into()]))
+}
+
 /// Those of the version 1 ledger.
 pub fn entries() -> Vec<Vec<u8>> {
     SEGMENTS.iter().flat_map(|bytes| segment::loose_entries(bytes)).map(|(_, entry)| entry.to_vec()).collect()
 }
 
-fn note_text(size: u64, root: Digest) -> String {
+pub fn note_text(size: u64, root: Digest) -> String {
     format!("{}\n{size}\n{}\n", LOG.uri(), STANDARD.encode(root.0))
 }
 

@@ -1,4 +1,5 @@
-//! What an operator writes: config files, policies and the values of flags. Also `keys.json`, which the host holds.
+//! What an operator writes: config files, policies and the values of flags. Also `keys.json`, which the host holds,
+//! and the metrics that `ca2actl` reads back.
 
 use std::{fs, path::PathBuf};
 
@@ -8,7 +9,9 @@ use ca2ad_tsm::Guest;
 use tempfile::TempDir;
 
 use crate::{
-    Case, Printable, assert_printable, byte_seeds, committed, config, show,
+    Case, Printable, assert_printable, byte_seeds, committed, config,
+    samples::Samples,
+    show,
     signer::{LOG, secret},
     text, values,
 };
@@ -17,7 +20,7 @@ pub const CASES: &[Case] = &[
     Case { letter: b'd', read: daemon, seeds: daemon_seeds },
     Case { letter: b'g', read: gateway, seeds: || byte_seeds(&[committed!("packaging/config/gateway.toml"), GATEWAY]) },
     Case { letter: b'e', read: evidence_policy, seeds: || byte_seeds(&EVIDENCE_POLICIES) },
-    Case { letter: b'a', read: audit_policy, seeds: || byte_seeds(&[AUDIT_POLICY]) },
+    Case { letter: b'a', read: audit_policy, seeds: audit_policy_seeds },
     Case { letter: b'c', read: cedar, seeds: || byte_seeds(&[CEDAR]) },
     Case {
         letter: b'f',
@@ -25,6 +28,7 @@ pub const CASES: &[Case] = &[
         seeds: || byte_seeds(&["2030-01-31", "2030-01-31T12:00:00Z", "1800000000", "1h 5m ago"]),
     },
     Case { letter: b'k', read: keys, seeds: key_seeds },
+    Case { letter: b'm', read: metrics, seeds: || byte_seeds(&["# HELP a b\na{x=\"\\n\",y=\"\"} 1e3\nb 2\n"]) },
 ];
 
 const AUDIT_POLICY: &[u8] = committed!("tests/harness/fixtures/audit-v1/policy.toml");
@@ -36,6 +40,8 @@ const CEDAR: &str = r#"permit(principal, action == Action::"read", resource) whe
 const GATEWAY: &[u8] = br#"listen = "[::1]:1"
 backend = "unix:agent.sock"
 plain = "pass"
+proxies = ["10.0.0.0/8", "::1"]
+tls = { certificate = "c", key = { credential = "k" } }
 limits = { client_time = "5s", body_bytes = 1 }
 routes = [{ jsonrpc = "/a", http_json = "/b/", tenant = "t", versions = ["1.0"], skills = { s = "c" } }]
 "#;
@@ -118,6 +124,11 @@ fn audit_policy(bytes: &[u8]) -> Option<()> {
     ca2ad_audit::Policy::from_file(bytes, |_| Ok(EVIDENCE_POLICIES[0].to_vec())).or_printable().map(drop)
 }
 
+fn audit_policy_seeds() -> Vec<Vec<u8>> {
+    let witnesses = format!("[witnesses]\nkeys = ['{}']\nquorum = 1\nmax_tail = 0", *super::fleet::WITNESS);
+    vec![[AUDIT_POLICY, witnesses.as_bytes()].concat()]
+}
+
 fn cedar(bytes: &[u8]) -> Option<()> {
     Cedar::cedar(text(bytes)?).or_printable().map(drop)
 }
@@ -135,6 +146,12 @@ fn flag(bytes: &[u8]) -> Option<()> {
     values::name(text).or_printable().inspect(|name| assert_printable(name));
     let _ = (values::key(text), values::log_id(text), values::capability(text), values::duration(text));
     values::past_time(text).or_printable().map(drop)
+}
+
+fn metrics(bytes: &[u8]) -> Option<()> {
+    let samples = Samples::parse(text(bytes)?).ok()?;
+    assert!(samples.all().all(|sample| samples.value_of(sample).is_some()));
+    Some(())
 }
 
 fn keyring(bytes: Option<&[u8]>) -> (PathBuf, Option<Keyring>) {
