@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// Each pass follows a task through at least one more hop that came back to this ledger early.
-const MAX_PASSES: usize = 16;
+pub const MAX_PASSES: usize = 16;
 
 /// Write the ledger, or a part of it, as a bundle for an auditor
 #[derive(Args)]

@@ -1,10 +1,14 @@
 //! `fleet`: many nodes' ledgers on a NATS broker.
 
 mod downlink;
+mod export;
 mod heartbeat;
+mod nodes;
 mod publish;
+mod reading;
 mod service;
 mod sync;
+mod trace;
 mod witness;
 
 use std::path::PathBuf;
@@ -25,6 +29,9 @@ use crate::{
 pub enum Verb {
     Setup(Setup),
     Sync(sync::Sync),
+    Nodes(nodes::Nodes),
+    Trace(trace::Trace),
+    Export(export::Export),
     Revoke(publish::Revoke),
     Publish(publish::Publish),
     Heartbeat(heartbeat::Heartbeat),
@@ -61,6 +68,9 @@ impl Verb {
         match self {
             Self::Setup(args) => args.run(out).await,
             Self::Sync(args) => args.run(daemon).await,
+            Self::Nodes(args) => args.run(out).await,
+            Self::Trace(args) => args.run(out).await,
+            Self::Export(args) => args.run(out).await,
             Self::Revoke(args) => args.run(out).await,
             Self::Publish(args) => args.run(out).await,
             Self::Heartbeat(args) => args.run().await,

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// How long entries gather, so that many share the cost of a message.
-const GATHERING: Duration = Duration::from_millis(250);
+const GATHERING: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 /// How long a stop waits for the last entries to reach the broker.

@@ -10,7 +10,7 @@ mod manifest;
 mod restore;
 mod salvage;
 pub mod source;
-mod summary;
+pub mod summary;
 mod verify;
 
 pub use append::Append;

@@ -12,9 +12,14 @@ use crate::show::{clean, count, list, short, time};
 /// Safe to print.
 pub fn of(entry: &ca2ad_client::Entry) -> String {
     match Entry::from_bytes(&entry.json) {
-        Ok(entry) => clean(&describe(&entry.event)),
+        Ok(entry) => of_event(&entry.event),
         Err(_) => "(this ca2actl cannot read it; try --json)".to_owned(),
     }
+}
+
+/// Safe to print.
+pub fn of_event(event: &Event) -> String {
+    clean(&describe(event))
 }
 
 fn describe(event: &Event) -> String {

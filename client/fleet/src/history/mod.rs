@@ -98,8 +98,13 @@ impl History {
         heads
     }
 
+    /// Whether no run on the way to this branch's end could be a stranger's where that would show.
+    pub fn is_vouched(&self, id: BranchId) -> bool {
+        self.path(id).iter().all(|(id, _)| !self.is_break(&self.branches[*id]))
+    }
+
     /// Whether the run before had lasting identities, and none of them vouches for this one.
-    pub fn is_break(&self, branch: &Branch) -> bool {
+    fn is_break(&self, branch: &Branch) -> bool {
         let had_keys = |parent: BranchId| self.branches[parent].boot.state_key != StateKeyKind::None;
         !branch.is_vouched && branch.parent.is_some_and(had_keys)
     }
