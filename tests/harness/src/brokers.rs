@@ -92,6 +92,11 @@ impl Brokers {
         process.exit().await;
     }
 
+    /// Of the servers that run.
+    pub fn pids(&self) -> Vec<u32> {
+        self.servers.iter().flatten().map(Process::id).collect()
+    }
+
     /// The server's folder, with its data in `store`.
     pub fn home(&self, number: usize) -> PathBuf {
         self.dir.path().join(format!("server-{number}"))

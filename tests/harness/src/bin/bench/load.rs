@@ -43,7 +43,9 @@ pub struct Sample {
 }
 
 /// Requests made ahead from handshakes of their own, and the clients that will send them.
-struct Batch {
+pub struct Batch {
+    /// How long a client rests after each call.
+    pub pause: Duration,
     connections: Vec<Connection>,
     requests: Vec<Request>,
 }
@@ -55,7 +57,7 @@ struct Request {
     then_releases: bool,
 }
 
-struct Done {
+pub struct Done {
     started: Instant,
     ended: Instant,
     nonce: String,
@@ -123,7 +125,7 @@ fn rate(done: &[Done], start: Instant, clients: usize) -> Option<f64> {
     Some(done.iter().filter(|call| call.ended <= until).count() as f64 / (until - start).as_secs_f64())
 }
 
-fn check(target: &Target<'_>, done: &[Done]) -> Result<()> {
+pub fn check(target: &Target<'_>, done: &[Done]) -> Result<()> {
     for call in done {
         appraise(Offer::from_bytes(&call.offer)?, &call.nonce)?;
         call.expected.check(&call.answer)?;
@@ -152,7 +154,7 @@ async fn start_perf(pids: &[u32], file: &Path) -> Result<Process> {
 }
 
 impl Batch {
-    async fn prepare(target: &Target<'_>, caller: &Caller, row: Row, calls: usize) -> Result<Self> {
+    pub async fn prepare(target: &Target<'_>, caller: &Caller, row: Row, calls: usize) -> Result<Self> {
         let connections: Vec<_> = (0..row.clients).map(|_| target.address.connect()).collect();
         let mut requests = Vec::new();
         for (number, connection) in connections.iter().cycle().take(calls).enumerate() {
@@ -162,11 +164,11 @@ impl Batch {
             let then_releases = (number + 1) % CALLS_PER_RELEASE == 0;
             requests.push(Request { nonce: random_id(), message: connection.frame(message), expected, then_releases });
         }
-        Ok(Self { connections, requests })
+        Ok(Self { pause: Duration::ZERO, connections, requests })
     }
 
     /// Each client starts a call as soon as its last one has ended.
-    async fn run(self) -> Result<Vec<Done>> {
+    pub async fn run(self) -> Result<Vec<Done>> {
         let queue = Arc::new(Mutex::new(self.requests.into_iter()));
         let mut clients = JoinSet::new();
         for connection in self.connections {
@@ -176,6 +178,9 @@ impl Batch {
                 let mut done = Vec::new();
                 while let Some(request) = next() {
                     done.push(timeout(DEADLINE, request.send(&connection)).await.context("a call got no answer")??);
+                    if !self.pause.is_zero() {
+                        sleep(self.pause).await;
+                    }
                 }
                 anyhow::Ok((connection, done))
             });

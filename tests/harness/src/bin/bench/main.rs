@@ -8,6 +8,7 @@ mod calls;
 mod connection;
 mod figures;
 mod filler;
+mod fleet;
 mod load;
 mod mandates;
 mod plot;
@@ -66,6 +67,12 @@ struct Options {
     /// Measures only the AP2 chain, which needs no server and no disk.
     #[arg(long)]
     only_mandates: bool,
+    /// Measures only what syncing costs, and how long a revocation takes to reach ten nodes.
+    #[arg(long)]
+    only_fleet: bool,
+    /// Leaves that out, and so needs no nats-server.
+    #[arg(long, conflicts_with = "only_fleet")]
+    no_fleet: bool,
     /// Measures only the calls of these servers.
     #[arg(long, value_delimiter = ',')]
     server: Vec<Server>,
@@ -91,7 +98,8 @@ struct Options {
 async fn main() -> Result<()> {
     let options = Options::parse();
     let only_calls = !(options.server.is_empty() && options.case.is_empty() && options.clients.is_empty());
-    let is_whole = !(only_calls || options.only_scale || options.only_audit || options.only_mandates);
+    let is_whole =
+        !(only_calls || options.only_scale || options.only_audit || options.only_mandates || options.only_fleet);
     let rows = options.rows();
     ensure!(!rows.is_empty(), "no row has that server, case and number of clients");
     let built = env::current_exe()?.parent().context("this program is in no folder")?.to_owned();
@@ -122,6 +130,11 @@ async fn main() -> Result<()> {
         let scale = scale.context("the large ledger")?;
         scale.judge(&mut targets);
         add("scale", Some(printed(scale)));
+    }
+    if (is_whole && !options.no_fleet) || options.only_fleet {
+        let fleet = fleet::measure(disk, rounds, calls.into()).await.context("the fleet")?;
+        fleet.judge(&mut targets);
+        add("fleet", Some(printed(fleet)));
     }
     let attested = match is_whole && !options.no_attestation {
         true => Some(attested::measure(disk, rounds, calls.into()).await.context("attested calls")?),
