@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ca2ad_profile::Code;
 
-use crate::store::StoreError;
+use crate::{metrics, store::StoreError};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -55,6 +55,12 @@ impl Reason {
     pub fn because(self, message: impl Display) -> Failure {
         Failure { reason: self, message: message.to_string() }
     }
+}
+
+/// Counts the refusal under its [limit](metrics::over_limit).
+pub fn overloaded(agent: &str, limit: &'static str, message: impl Display) -> Failure {
+    metrics::over_limit(agent, limit);
+    Reason::Overloaded.because(message)
 }
 
 impl From<ca2ad_profile::Error> for Failure {

@@ -10,9 +10,10 @@ use std::{
 use ca2ad_profile::crypto::random_id;
 use parking_lot::Mutex;
 
-use crate::failure::{Failure, Reason, Result, require};
+use crate::failure::{Failure, Reason, Result, overloaded};
 
 pub struct Handles<T> {
+    agent: String,
     kind: &'static str,
     table: Mutex<Table<T>>,
 }
@@ -28,8 +29,9 @@ struct Table<T> {
 pub struct Slot<T>(Arc<Handles<T>>);
 
 impl<T> Handles<T> {
-    pub fn new(kind: &'static str) -> Arc<Self> {
-        Arc::new(Self { kind, table: Mutex::new(Table { held: HashMap::new(), reserved: 0, next_expiry: None }) })
+    pub fn new(agent: &str, kind: &'static str) -> Arc<Self> {
+        let table = Table { held: HashMap::new(), reserved: 0, next_expiry: None };
+        Arc::new(Self { agent: agent.to_owned(), kind, table: table.into() })
     }
 
     pub fn reserve(self: &Arc<Self>, limit: NonZeroUsize) -> Result<Slot<T>> {
@@ -37,12 +39,10 @@ impl<T> Handles<T> {
         if table.taken() >= limit.get() {
             table.sweep();
         }
-        require!(
-            table.taken() < limit.get(),
-            Overloaded,
-            "the agent holds its limit of {limit} {} handles; release some",
-            self.kind
-        );
+        if table.taken() >= limit.get() {
+            let cause = format_args!("the agent holds its limit of {limit} {} handles; release some", self.kind);
+            return Err(overloaded(&self.agent, "handles", cause));
+        }
         table.reserved += 1;
         Ok(Slot(self.clone()))
     }

@@ -44,12 +44,11 @@ groups:
           summary: "One sync in a hundred takes over 250 ms, and calls wait for it"
 
       - alert: Ca2adOverloaded
-        expr: >-
-          rate(ca2ad_rpc_failures_total{code="OVERLOADED"}[5m]) > 0.1 or rate(ca2ad_connections_refused_total[5m]) > 0.1
+        expr: rate(ca2ad_limit_refusals_total[5m]) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Requests or connections are refused for a limit: ca2actl top shows which"
+          summary: "The limit {{ $labels.limit }} refuses requests{{ with $labels.agent }} for {{ . }}{{ end }}"
 
       - alert: Ca2adRefusingProvenCallers
         # Anyone can send an unproven request, so those are left out.

@@ -17,9 +17,8 @@ tests:
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="0.1"}', values: 0+597x30 0+597x60}
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="1.0"}', values: 0+600x30 0+600x60}
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="+Inf"}', values: 0+600x30 0+600x60}
-      - {series: 'ca2ad_rpc_failures_total{rpc="r",code="OVERLOADED"}', values: 0+1x90}
-      - {series: 'ca2ad_rpc_failures_total{rpc="r",code="NOT_FOUND"}', values: 0+600x90}
-      - {series: ca2ad_connections_refused_total, values: 3x90}
+      - {series: 'ca2ad_limit_refusals_total{agent="a",limit="handles"}', values: 0+1x90}
+      - {series: 'ca2ad_limit_refusals_total{limit="connections"}', values: 3x90}
       - {series: 'ca2ad_decisions_total{agent="a",outcome="unproven",code="c"}', values: 0+600x90}
       - {series: 'ca2ad_decisions_total{agent="a",outcome="refused",code="c"}', values: 0+1x90}
       - {series: 'ca2ad_calls_total{agent="a",outcome="accepted"}', values: 0+600x90}
@@ -45,8 +44,8 @@ tests:
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="0.25"}', values: 0+580x70}
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="1.0"}', values: 0+600x70}
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="+Inf"}', values: 0+600x70}
-      - {series: 'ca2ad_rpc_failures_total{rpc="r",code="OVERLOADED"}', values: 0+60x70}
-      - {series: ca2ad_connections_refused_total, values: 0+60x70}
+      - {series: 'ca2ad_limit_refusals_total{agent="a",limit="handles"}', values: 0+60x70}
+      - {series: 'ca2ad_limit_refusals_total{limit="connections"}', values: 0+60x70}
       - {series: 'ca2ad_decisions_total{agent="a",outcome="refused",code="c"}', values: 0+60x70}
       - {series: 'ca2ad_calls_total{agent="a",outcome="unknown"}', values: 0+1x70}
       - {series: ca2ad_reports_healthy, values: 0x70}
@@ -78,3 +77,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, agent: a, peer: p, fault: rollback}
             exp_annotations: {summary: "a saw a rollback of p's log: audit both ledgers"}
+      - alertname: Ca2adOverloaded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, agent: a, limit: handles}
+            exp_annotations: {summary: "The limit handles refuses requests for a"}
+          - exp_labels: {severity: warning, limit: connections}
+            exp_annotations: {summary: "The limit connections refuses requests"}

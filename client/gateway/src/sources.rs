@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    mem,
     net::{IpAddr, Ipv6Addr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -20,6 +21,8 @@ const IPV6_PREFIX: u32 = 48;
 const REMEMBERED: usize = 65_536;
 /// A source's rate is whole again after this long.
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+/// A stranger decides how often it is refused, and must not fill the log with that.
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 /// An IPv4 address or an IPv6 prefix.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,6 +48,9 @@ struct Table {
     total: Amounts,
     rows: HashMap<Source, Row>,
     swept: Instant,
+    warned: Option<Instant>,
+    /// Since then.
+    refusals: u64,
 }
 
 struct Row {
@@ -69,7 +75,8 @@ pub enum Refusal {
 
 impl Sources {
     pub fn new(limits: Limits, proxies: Vec<IpNet>) -> Arc<Self> {
-        let table = Table { total: Amounts::default(), rows: HashMap::new(), swept: Instant::now() };
+        let table =
+            Table { total: Amounts::default(), rows: HashMap::new(), swept: Instant::now(), warned: None, refusals: 0 };
         Arc::new(Self { limits, proxies, table: table.into() })
     }
 
@@ -122,6 +129,16 @@ pub fn check_share(held: usize, more: usize, free: usize, percent: u8) -> Result
     }
 }
 
+impl Resource {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Connections => "connections",
+            Self::Requests => "requests",
+            Self::Bytes => "buffered_bytes",
+        }
+    }
+}
+
 impl Source {
     fn of(address: IpAddr) -> Self {
         Self(match address.to_canonical() {
@@ -145,6 +162,28 @@ impl Place {
     }
 
     fn take(&mut self, resource: Resource, more: usize) -> Result<(), Refusal> {
+        self.try_take(resource, more).inspect_err(|&refusal| self.warn(resource, refusal))
+    }
+
+    fn warn(&self, resource: Resource, refusal: Refusal) {
+        let mut table = self.sources.table();
+        table.refusals += 1;
+        if table.warned.is_some_and(|warned| warned.elapsed() < WARNING_PERIOD) {
+            return;
+        }
+        table.warned = Some(Instant::now());
+        let refusals = mem::take(&mut table.refusals);
+        drop(table);
+        let (limit, of) = match refusal {
+            Refusal::OverRate => ("source_requests_per_second", "the source"),
+            Refusal::OverShare => (resource.key(), "the source's share"),
+            Refusal::Full => (resource.key(), "all sources"),
+        };
+        let source = self.source.map(|Source(address)| tracing::field::display(address));
+        tracing::warn!(limit, source, refusals, "refused a client at the limit for {of}");
+    }
+
+    fn try_take(&mut self, resource: Resource, more: usize) -> Result<(), Refusal> {
         let (limits, now, index) = (&self.sources.limits, Instant::now(), resource as usize);
         let most = [limits.connections as usize, limits.requests as usize, limits.buffered_bytes][index];
         let table = &mut *self.sources.table();

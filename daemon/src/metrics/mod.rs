@@ -26,7 +26,7 @@ static EVENTS: LazyLock<Events> = LazyLock::new(|| Events {
     calls: Family::default(),
     rpc_seconds: Family::new_with_constructor(seconds),
     rpc_failures: Family::default(),
-    connections_refused: Counter::default(),
+    limit_refusals: Family::default(),
     sync_seconds: seconds(),
     group_entries: Histogram::new(exponential_buckets(1.0, 2.0, 11)),
 });
@@ -36,7 +36,7 @@ struct Events {
     calls: Family<Called, Counter>,
     rpc_seconds: Family<[(&'static str, &'static str); 1], Histogram>,
     rpc_failures: Family<Failed, Counter>,
-    connections_refused: Counter,
+    limit_refusals: Family<Limited, Counter>,
     sync_seconds: Histogram,
     group_entries: Histogram,
 }
@@ -61,6 +61,12 @@ struct Failed {
     code: String,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Limited {
+    agent: String,
+    limit: &'static str,
+}
+
 /// Call it once the decision's entry, if it has one, is on disk.
 pub fn decided(agent: &str, decision: &Decision) {
     let (outcome, code) = match decision {
@@ -83,8 +89,9 @@ pub fn called(agent: &str, result: CallResult) -> &'static str {
     outcome
 }
 
-pub fn refused_connection() {
-    EVENTS.connections_refused.inc();
+/// `limit` is the key under `[limits]`, if there is one. `agent` is empty for a limit of a uid or of the node.
+pub fn over_limit(agent: &str, limit: &'static str) {
+    EVENTS.limit_refusals.get_or_create(&Limited { agent: agent.to_owned(), limit }).inc();
 }
 
 /// One write and its sync put this many entries on disk.
@@ -102,15 +109,12 @@ pub fn expose_events<'a>(to: &mut Exposition, agents: impl Iterator<Item = &'a S
     for agent in agents {
         drop(EVENTS.decisions.get_or_create(&Decided { agent: agent.clone(), outcome: "admitted", code: "" }));
     }
+    drop(EVENTS.limit_refusals.get_or_create(&Limited { agent: String::new(), limit: "connections" }));
     to.add("ca2ad_decisions", "Incoming calls, by how they were decided", EVENTS.decisions.clone());
     to.add("ca2ad_calls", "Outgoing calls, by how they ended", EVENTS.calls.clone());
     to.add("ca2ad_rpc_duration_seconds", "Time from a request to the start of its answer", EVENTS.rpc_seconds.clone());
     to.add("ca2ad_rpc_failures", "RPCs that ended in an error", EVENTS.rpc_failures.clone());
-    to.add(
-        "ca2ad_connections_refused",
-        "Connections closed for being over a limit",
-        EVENTS.connections_refused.clone(),
-    );
+    to.add("ca2ad_limit_refusals", "Requests and connections refused for load", EVENTS.limit_refusals.clone());
     to.add("ca2ad_ledger_sync_duration_seconds", "Time to write and sync one group", EVENTS.sync_seconds.clone());
     to.add("ca2ad_ledger_group_entries", "Entries that shared one sync", EVENTS.group_entries.clone());
 }

@@ -96,10 +96,10 @@ impl Agent {
         };
         let new_tasks = || {
             Arc::new(Tasks {
-                admissions: Handles::new("admission"),
-                calls: Handles::new("call"),
+                admissions: Handles::new(name, "admission"),
+                calls: Handles::new(name, "call"),
                 known_callers: KnownCallers::default(),
-                accounts: Accounts::default(),
+                accounts: Accounts::new(name),
                 unrecorded_refusals: Mutex::default(),
             })
         };
@@ -110,8 +110,8 @@ impl Agent {
             config,
             custody,
             keys,
-            handshakes: Handles::new("handshake"),
-            peers: Handles::new("peer"),
+            handshakes: Handles::new(name, "handshake"),
+            peers: Handles::new(name, "peer"),
             sessions: Arc::default(),
             appraised_callers: Arc::default(),
             tasks: previous.map_or_else(new_tasks, |previous| previous.tasks.clone()),

@@ -8,14 +8,14 @@ use super::{Access, Client, Node};
 use crate::{
     config::Limits,
     failure::{Failure, Result},
-    shares::{Ration, Rations, Room, Share, Usage},
+    metrics,
+    shares::{Ration, Rations, Room, Share, Shortage, Usage},
 };
 
 /// A root's grantee gets this part of what is scarce.
 const PART: f64 = 16.0;
 
 /// What one agent and its callers have used.
-#[derive(Default)]
 pub(super) struct Accounts {
     pub share: Arc<Share>,
     pub ledger: Arc<Usage>,
@@ -28,7 +28,7 @@ pub(super) struct Accounts {
 /// Stands between a verified chain and its holder proof, which spends the challenge.
 pub(super) struct Door<'a> {
     access: &'a Access<'a>,
-    room: Result<Room>,
+    room: std::result::Result<Room, Shortage>,
     answered_challenges: usize,
     is_reached: OnceCell<()>,
 }
@@ -48,12 +48,16 @@ impl Node {
 
 impl Access<'_> {
     pub(super) fn room(&self) -> Result<Room> {
+        self.look_for_room().map_err(|shortage| shortage.refuse(&self.agent.name))
+    }
+
+    fn look_for_room(&self) -> std::result::Result<Room, Shortage> {
         self.node.disk.room(&self.agent.tasks.accounts.ledger, self.node.store.queued(), &self.live.config.limits)
     }
 
     pub(super) fn door(&self) -> Door<'_> {
         let answered_challenges = self.agent.keys.challenges.answered(self.node.clock.challenge_time());
-        Door { access: self, room: self.room(), answered_challenges, is_reached: OnceCell::new() }
+        Door { access: self, room: self.look_for_room(), answered_challenges, is_reached: OnceCell::new() }
     }
 }
 
@@ -62,25 +66,29 @@ impl Door<'_> {
         self.is_reached.get_or_init(|| ());
         let accounts = &self.access.agent.tasks.accounts;
         let most_challenges = self.access.live.config.limits.challenges.get();
-        let lacking = if self.room.is_err() {
-            "the agent has no room in its ledger"
+        let (limit, lacking) = if self.room.is_err() {
+            return Err(Code::Overloaded.error("the agent has no room in its ledger"));
         } else if !accounts.refusals.allow(chain, self.refusals()) {
-            "too many calls under this chain were refused lately"
+            ("refusal_bytes_per_hour", "too many calls under this chain were refused lately")
         } else if self.answered_challenges >= most_challenges + most_challenges.div_ceil(2) {
-            "too many challenges were answered within their lifetime"
+            ("challenges", "too many challenges were answered within their lifetime")
         } else if self.challenges().is_some_and(|ration| !accounts.challenges.allow(chain, ration)) {
-            "this chain has answered its share of the agent's challenges"
+            ("challenges", "this chain has answered its share of the agent's challenges")
         } else if self.entries().is_some_and(|ration| !accounts.entries.allow(chain, ration)) {
-            "this chain has had its share of the agent's ledger"
+            ("ledger_bytes_per_day", "this chain has had its share of the agent's ledger")
         } else {
             return Ok(());
         };
+        metrics::over_limit(&self.access.agent.name, limit);
         Err(Code::Overloaded.error(format_args!("{lacking}; try again later")))
     }
 
     /// The agent's own want of room is no fault of the caller's, and so is not a verdict.
     pub fn failure(&self) -> Option<Failure> {
-        self.is_reached.get().and_then(|()| self.room.clone().err())
+        self.is_reached
+            .get()
+            .and_then(|()| self.room.clone().err())
+            .map(|shortage| shortage.refuse(&self.access.agent.name))
     }
 
     /// `bytes` is the most that the decision adds to the ledger.
@@ -119,6 +127,11 @@ impl Door<'_> {
 }
 
 impl Accounts {
+    pub fn new(agent: &str) -> Self {
+        let [refusals, challenges, entries] = Default::default();
+        Self { share: Share::new(agent), ledger: Arc::default(), refusals, challenges, entries }
+    }
+
     pub fn sweep(&self) {
         self.ledger.sweep(Instant::now());
         [&self.refusals, &self.challenges, &self.entries].into_iter().for_each(Rations::sweep);

@@ -179,8 +179,8 @@ impl Node {
             let name = &agent.name;
             warnings.extend(self.witness.warnings(name, self.clock.now_ms()));
             warnings.extend(agent.config.warnings(name));
-            if let Err(cause) = self.disk.space(&agent.tasks.accounts.ledger, &live.config.limits) {
-                warnings.push(format!("agent {name} can record no call: {cause}"));
+            if let Err(shortage) = self.disk.space(&agent.tasks.accounts.ledger, &live.config.limits) {
+                warnings.push(format!("agent {name} can record no call: {}", shortage.failure));
             }
             if live.stature.is_closed
                 && live.state_key == StateKeyKind::SevSnp

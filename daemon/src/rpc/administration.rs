@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::{Api, Reply, ledger, node, status::codes_of, uid_of};
 use crate::{
-    failure::{Reason, Result},
+    failure::{Reason, Result, overloaded},
     node::{Authorized, DocumentsHeld, Node},
 };
 
@@ -90,7 +90,7 @@ impl Api {
     ) -> Result<T> {
         let Queue { room, turn } = self.strangers.clone();
         let room = room.try_acquire_many_owned(bytes.len().try_into().unwrap_or(u32::MAX));
-        let room = room.map_err(|_| Reason::Overloaded.because("too much is waiting to be verified"))?;
+        let room = room.map_err(|_| overloaded("", "administration", "too much is waiting to be verified"))?;
         let turn = turn.lock_owned().await;
         self.blocking(move |node| {
             let _held = (room, turn);

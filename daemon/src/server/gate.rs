@@ -7,7 +7,7 @@ use tonic::{Request, Status, body::Body, codegen::http, service::Interceptor};
 
 use super::metered;
 use crate::{
-    failure::{Result, require},
+    failure::{Result, overloaded},
     node::Node,
     rpc,
 };
@@ -54,8 +54,8 @@ impl Gate {
         config.grants.of(uid)?;
         let rate = config.limits.requests_per_second.get();
         let has_one = self.0.node.shares.of_uid(uid).rate.lock().take(rate, Instant::now());
-        require!(has_one, Overloaded, "uid {uid} is over its limit of {rate} requests a second");
-        Ok(())
+        let cause = format_args!("uid {uid} is over its limit of {rate} requests a second");
+        if has_one { Ok(()) } else { Err(overloaded("", "requests_per_second", cause)) }
     }
 
     /// For a request that has passed. A uid has twice an agent's bytes, so that one of its agents cannot take them all.

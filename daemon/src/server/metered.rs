@@ -16,7 +16,7 @@ use tonic::{
 };
 
 use crate::{
-    failure::Reason,
+    failure::overloaded,
     rpc::Received,
     shares::{Gauge, REQUEST_OVERHEAD},
 };
@@ -28,13 +28,22 @@ struct Metered {
     body: Body,
     held: Received,
     limit: usize,
+    framing: Framing,
+}
+
+/// Follows gRPC's framing, wherever the client cuts it.
+#[derive(Default)]
+struct Framing {
     received: usize,
+    /// Where the last announced message ends.
+    announced: usize,
+    prefix: [u8; PREFIX_BYTES],
 }
 
 pub fn meter(mut request: http::Request<Body>, gauge: &Gauge, limit: usize) -> http::Request<Body> {
     let held = Received(Arc::new(Mutex::new(gauge.hold(REQUEST_OVERHEAD))));
     request.extensions_mut().insert(held.clone());
-    request.map(|body| Body::new(Metered { body, held, limit, received: 0 }))
+    request.map(|body| Body::new(Metered { body, held, limit, framing: Framing::default() }))
 }
 
 impl http_body::Body for Metered {
@@ -44,20 +53,48 @@ impl http_body::Body for Metered {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
-            // tonic sets aside all that a message announces, unless it refuses that as too large.
-            let announced = match data.first_chunk::<PREFIX_BYTES>().filter(|_| self.received == 0) {
-                Some(&[_, length @ ..]) => Some(u32::from_be_bytes(length) as usize),
-                None => None,
-            };
-            self.received += data.len();
+            let bytes = self.framing.follow(data);
             let mut held = self.held.0.lock();
-            let announced = announced.filter(|&length| length <= MAX_MESSAGE_BYTES).unwrap_or(0);
-            held.grow_to(REQUEST_OVERHEAD + self.received.max(announced));
+            held.grow_to(REQUEST_OVERHEAD + bytes);
             if !held.is_within(self.limit) {
                 let cause = format_args!("the uid's requests in progress are at their {} bytes", self.limit);
-                return Poll::Ready(Some(Err(Reason::Overloaded.because(cause).into())));
+                return Poll::Ready(Some(Err(overloaded("", "request_bytes", cause).into())));
             }
         }
         Poll::Ready(frame)
+    }
+}
+
+impl Framing {
+    /// Returns what the body takes so far. tonic sets aside all that a message announces, unless that is too large.
+    fn follow(&mut self, mut data: &[u8]) -> usize {
+        while let Some(&byte) = data.first() {
+            let at = self.received.checked_sub(self.announced);
+            let passed = at.map_or_else(|| data.len().min(self.announced - self.received), |_| 1);
+            (self.received, data) = (self.received + passed, &data[passed..]);
+            let Some(at) = at else { continue };
+            self.prefix[at] = byte;
+            if at + 1 == PREFIX_BYTES {
+                let [_, length @ ..] = self.prefix;
+                let length = Some(u32::from_be_bytes(length) as usize).filter(|&length| length <= MAX_MESSAGE_BYTES);
+                self.announced = self.received + length.unwrap_or(0);
+            }
+        }
+        self.received.max(self.announced)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_message_announces_counts_wherever_it_is_cut_and_whatever_came_before() {
+        let body = [0, 0, 0, 0, 2, 255, 255, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 7];
+        for piece in 1..=body.len() {
+            let mut framing = Framing::default();
+            let counted: Vec<_> = body.chunks(piece).map(|data| framing.follow(data)).collect();
+            assert_eq!(counted.last(), Some(&(17 + 65_536)), "in pieces of {piece}");
+        }
     }
 }

@@ -83,7 +83,7 @@ impl Socket {
             match gate.seat(uid) {
                 Some(seat) => return Ok(Connection { stream, uid, _seat: seat }),
                 None => {
-                    crate::metrics::refused_connection();
+                    crate::metrics::over_limit("", "connections");
                     tracing::debug!(uid, "closed a connection over the uid's limit");
                 }
             }

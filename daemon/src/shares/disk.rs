@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use super::Gauge;
 use crate::{
     config::Limits,
-    failure::{Reason, Result, require},
+    failure::{Failure, Reason},
+    metrics,
     store::QUEUE_BYTES,
 };
 
@@ -45,6 +46,13 @@ pub struct Room {
     used: u64,
 }
 
+/// Why an agent has no room. It counts as a refusal only once a request needs that room.
+#[derive(Debug, Clone)]
+pub struct Shortage {
+    limit: &'static str,
+    pub failure: Failure,
+}
+
 impl Disk {
     pub fn new(folder: &Path) -> Self {
         let disk = Self { folder: folder.to_owned(), size: u64::MAX.into(), free: u64::MAX.into() };
@@ -61,12 +69,11 @@ impl Disk {
     }
 
     /// Refuses before anything is written or used up. `queued` is what all have waiting for the disk.
-    pub fn room(&self, usage: &Usage, queued: usize, limits: &Limits) -> Result<Room> {
-        require!(
-            usage.queued.total() < QUEUED_BY_ONE && queued < QUEUED_BY_ALL,
-            Overloaded,
-            "too many entries are waiting for the disk; retry later"
-        );
+    pub fn room(&self, usage: &Usage, queued: usize, limits: &Limits) -> Result<Room, Shortage> {
+        if usage.queued.total() >= QUEUED_BY_ONE || queued >= QUEUED_BY_ALL {
+            let failure = Reason::Overloaded.because("too many entries are waiting for the disk; retry later");
+            return Err(Shortage { limit: "ledger_queue", failure });
+        }
         self.space(usage, limits).or_else(|_| {
             self.measure();
             self.space(usage, limits)
@@ -75,23 +82,37 @@ impl Disk {
 
     /// An agent stops once it has written as much in a day as is still free. So it takes at most half of what there
     /// was, and those that wrote less go on.
-    pub fn space(&self, usage: &Usage, limits: &Limits) -> Result<Room> {
+    pub fn space(&self, usage: &Usage, limits: &Limits) -> Result<Room, Shortage> {
         let default_reserve = || DEFAULT_RESERVE.min(self.size.load(Ordering::Relaxed) / SMALL_DISK_RESERVE);
         let spare = match limits.disk_reserve_bytes.unwrap_or_else(default_reserve) {
             0 => u64::MAX,
             reserve => self.free.load(Ordering::Relaxed).saturating_sub(reserve),
         };
         if spare == 0 {
-            return Err(Reason::LedgerUnavailable.because(
+            let failure = Reason::LedgerUnavailable.because(
                 "the ledger's disk is down to its reserve, which only revocations and administration may use; \
                  free some space there",
-            ));
+            );
+            return Err(Shortage { limit: "disk_reserve_bytes", failure });
         }
         let used = usage.today.load(Ordering::Relaxed);
         let configured = limits.ledger_bytes_per_day.map_or(u64::MAX, u64::from);
-        require!(used < configured, Overloaded, "the agent has written its {configured} bytes of ledger for the day");
-        require!(used < spare, Overloaded, "the agent has written its half of the ledger's free space for the day");
-        Ok(Room { quota: configured.min(used.midpoint(spare)), used })
+        let quota = if used >= configured {
+            format!("{configured} bytes of ledger")
+        } else if used >= spare {
+            "half of the ledger's free space".to_owned()
+        } else {
+            return Ok(Room { quota: configured.min(used.midpoint(spare)), used });
+        };
+        let failure = Reason::Overloaded.because(format_args!("the agent has written its {quota} for the day"));
+        Err(Shortage { limit: "ledger_bytes_per_day", failure })
+    }
+}
+
+impl Shortage {
+    pub fn refuse(self, agent: &str) -> Failure {
+        metrics::over_limit(agent, self.limit);
+        self.failure
     }
 }
 

@@ -14,7 +14,7 @@ use std::{
 };
 
 use ca2ad_service::rate::Bucket;
-pub use disk::{Disk, Room, Usage};
+pub use disk::{Disk, Room, Shortage, Usage};
 use parking_lot::Mutex;
 pub use rations::{Ration, Rations};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -22,7 +22,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use self::turns::{Load, Turn, Turns};
 use crate::{
     config::Limits,
-    failure::{Reason, Result, require},
+    failure::{Result, overloaded},
 };
 
 /// What a request in progress counts for beside its message.
@@ -48,6 +48,8 @@ pub struct UidShare {
 
 /// What one agent uses, through whichever uids.
 pub struct Share {
+    /// Empty for a uid's own.
+    agent: String,
     rate: Mutex<Bucket>,
     bytes: Gauge,
     streams: Gauge,
@@ -76,7 +78,7 @@ pub struct Place {
 impl Shares {
     pub fn of_uid(&self, uid: u32) -> Arc<UidShare> {
         let new =
-            || UidShare { rate: Bucket::new(Instant::now()).into(), bytes: Gauge::default(), own: Arc::default() };
+            || UidShare { rate: Bucket::new(Instant::now()).into(), bytes: Gauge::default(), own: Share::new("") };
         self.uids.lock().entry(uid).or_insert_with(|| new().into()).clone()
     }
 
@@ -85,9 +87,14 @@ impl Shares {
         let (now, held) = (Instant::now(), share.bytes.hold(bytes + REQUEST_OVERHEAD));
         if matches!(work, Work::New | Work::Blocking) {
             let (most, rate) = (limits.request_bytes.get(), limits.agent_requests_per_second.get());
-            require!(held.is_within(most), Overloaded, "the agent's requests in progress are at their {most} bytes");
-            let has_one = share.rate.lock().take(rate, now);
-            require!(has_one, Overloaded, "the agent is over its limit of {rate} requests a second");
+            if !held.is_within(most) {
+                let cause = format_args!("the agent's requests in progress are at their {most} bytes");
+                return Err(overloaded(&share.agent, "request_bytes", cause));
+            }
+            if !share.rate.lock().take(rate, now) {
+                let cause = format_args!("the agent is over its limit of {rate} requests a second");
+                return Err(overloaded(&share.agent, "agent_requests_per_second", cause));
+            }
         }
         let turn = self.turns.take(&share.load, now).await;
         let blocks = matches!(work, Work::Blocking | Work::Revoking);
@@ -97,22 +104,21 @@ impl Shares {
 }
 
 impl Share {
-    pub fn open_stream(&self, limits: &Limits) -> Result<Hold> {
-        let (stream, most) = (self.streams.hold(1), limits.streams.get());
-        let full = || Reason::Overloaded.because(format_args!("the reader has its limit of {most} open streams"));
-        stream.is_within(most).then_some(stream).ok_or_else(full)
-    }
-}
-
-impl Default for Share {
-    fn default() -> Self {
-        Self {
+    pub fn new(agent: &str) -> Arc<Self> {
+        Arc::new(Self {
+            agent: agent.to_owned(),
             rate: Bucket::new(Instant::now()).into(),
             bytes: Gauge::default(),
             streams: Gauge::default(),
             threads: Semaphore::new(BLOCKING_THREADS).into(),
             load: Arc::default(),
-        }
+        })
+    }
+
+    pub fn open_stream(&self, limits: &Limits) -> Result<Hold> {
+        let (stream, most) = (self.streams.hold(1), limits.streams.get());
+        let cause = format_args!("the reader has its limit of {most} open streams");
+        if stream.is_within(most) { Ok(stream) } else { Err(overloaded(&self.agent, "streams", cause)) }
     }
 }
 

@@ -121,7 +121,10 @@ impl Queue {
     fn end(&mut self, job: Job, answer: Result<Report, TsmError>) {
         match answer {
             Ok(_) => self.counts.made += 1,
-            Err(TsmError::Overloaded) => self.counts.refused += 1,
+            Err(TsmError::Overloaded) => {
+                self.counts.refused += 1;
+                crate::metrics::over_limit("", "reports");
+            }
             Err(_) => self.counts.failed += 1,
         }
         job.answer(answer);

@@ -22,7 +22,7 @@ pub struct Frame {
     pub calls: Vec<Count>,
     pub rpcs: Vec<Rpc>,
     pub failures: Vec<Count>,
-    pub connections_refused: u64,
+    pub limit_refusals: Vec<Count>,
     pub ledger: Ledger,
     /// Absent in software mode.
     pub reports: Option<Reports>,
@@ -78,7 +78,7 @@ impl Frame {
         let known = |name| now.value(name).map(|value| value as u64);
         let whole = |name| known(name).unwrap_or(0);
         let info = |label| now.named("ca2ad_info").map(|info| info.label(label)).collect();
-        let counts = |name| {
+        let counts = |name| -> Vec<Count> {
             let counters = now.named(name);
             counters
                 .map(|one| Count { labels: one.labels.clone(), per_second: window.rate(one), total: one.value as u64 })
@@ -105,7 +105,7 @@ impl Frame {
             calls: counts("ca2ad_calls_total"),
             rpcs: rpcs.collect(),
             failures: counts("ca2ad_rpc_failures_total"),
-            connections_refused: whole("ca2ad_connections_refused_total"),
+            limit_refusals: counts("ca2ad_limit_refusals_total").into_iter().filter(|count| count.total > 0).collect(),
             ledger: Ledger {
                 healthy: whole("ca2ad_ledger_healthy") == 1,
                 entries: whole("ca2ad_ledger_entries"),

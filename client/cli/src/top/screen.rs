@@ -20,6 +20,7 @@ const SUBJECT: usize = 58;
 
 pub fn text(frame: &Frame) -> String {
     let mut lines = summary(frame);
+    lines.extend(counts("REFUSED FOR A LIMIT", &frame.limit_refusals, &["limit", "agent"]));
     lines.extend(counts("DECISIONS", &frame.decisions, &["agent", "outcome", "code"]));
     lines.extend(counts("CALLS MADE", &frame.calls, &["agent", "outcome"]));
     lines.extend(counts("ERRORS", &frame.failures, &["rpc", "code"]));
@@ -63,12 +64,6 @@ fn summary(frame: &Frame) -> Vec<String> {
     }
     if frame.warnings > 0 {
         row("warnings", &paint(YELLOW, format_args!("{}; ca2actl status has them", frame.warnings)));
-    }
-    if frame.connections_refused > 0 {
-        row(
-            "overload",
-            &paint(YELLOW, format_args!("{} refused", show::count(frame.connections_refused, "connection"))),
-        );
     }
     let (up, cpu, memory) = (show::span(frame.uptime_seconds), frame.cpu_cores * 100.0, bytes(frame.memory_bytes));
     row("process", &format_args!("up {up}, {cpu:.0}% of a core, {memory}"));

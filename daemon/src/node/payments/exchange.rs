@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::{Status, Teller, Verified, receive::Context};
 use crate::{
-    failure::{Failure, Result, require},
+    failure::{Failure, Result, overloaded},
     node::{A2aContext, PeerKey},
 };
 
@@ -239,8 +239,10 @@ impl Teller<'_> {
         if entries.iter().any(|entry| entry.offer.is_some()) {
             offers.check_room("carts and checkouts")?;
         }
-        let has_share = self.desk.take_rows(case.peer.as_deref().unwrap_or(ADMITTED), &entries, false, self.now);
-        require!(has_share, Overloaded, "the agent is short of payment records, and the peer has had its share today");
+        if !self.desk.take_rows(case.peer.as_deref().unwrap_or(ADMITTED), &entries, false, self.now) {
+            let cause = "the agent is short of payment records, and the peer has had its share today";
+            return Err(overloaded(&self.access.agent.name, "payments", cause));
+        }
         let index = if entries.is_empty() { None } else { Some(self.record(entries)?) };
         Ok(Ok(Passed { index, ..passed }))
     }

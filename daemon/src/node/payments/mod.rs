@@ -135,6 +135,7 @@ impl Teller<'_> {
             *count <= REFUSALS_PER_HOUR && self.desk.take_rows(sender, &entries, true, self.now)
         });
         if !has_share {
+            sender.inspect(|_| crate::metrics::over_limit(&self.access.agent.name, "payments"));
             *self.access.agent.tasks.unrecorded_refusals.lock().entry(code).or_default() += 1;
             return Ok(None);
         }

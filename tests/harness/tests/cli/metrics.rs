@@ -150,7 +150,13 @@ async fn requests_and_connections_over_a_limit_are_counted() {
     drop(held);
     let metrics = wait_for("room", async || client.get_metrics(Default::default()).await.ok()).await.text;
     assert_lines(&metrics, &[r#"ca2ad_rpc_failures_total{rpc="AgentService/Describe",code="OVERLOADED"} 1"#]);
-    assert!(value(&metrics, "ca2ad_connections_refused_total") >= 1.0);
+    for limit in ["connections", "requests_per_second"] {
+        assert!(value(&metrics, &format!(r#"ca2ad_limit_refusals_total{{agent="",limit="{limit}"}}"#)) >= 1.0);
+    }
+    let top = wait_for("room", async || {
+        Some(Process::run(&mut node.ctl("top --count 1")).await).filter(|exit| exit.code == Some(0))
+    });
+    assert_has(&top.await.stdout, r#""limit":"requests_per_second""#);
 }
 
 struct Server {

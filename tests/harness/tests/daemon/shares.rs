@@ -13,6 +13,13 @@ async fn two_agents(root: &Root, limits: Value) -> (Node, Client, Client) {
     (node, one, two)
 }
 
+/// How often the metrics say that this limit has refused the client's agent.
+pub async fn counted(client: &Client, limit: &str) -> usize {
+    let series = format!(r#"ca2ad_limit_refusals_total{{agent="{}",limit="{limit}"}} "#, client.agent);
+    let metrics = client.get_metrics(default()).await.unwrap().text;
+    metrics.lines().find_map(|line| line.strip_prefix(&series)).map_or(0, |count| count.parse().unwrap())
+}
+
 /// A new key, one step below `parent`.
 fn delegate_of(parent: &Holder, capability: &str) -> Holder {
     let chain = |subject| parent.chain.delegate(&parent.key, terms(subject, &["search", "write"])).unwrap();
@@ -48,6 +55,7 @@ async fn an_agent_over_its_rate_leaves_its_uids_rate_to_the_others() {
         }
     }
     assert!(refusals > 0);
+    assert_eq!(counted(&one, "agent_requests_per_second").await, refusals);
     two.issue_challenge(default()).await.unwrap();
     for _ in 0..5 {
         release(&one, "what frees something is not refused").await;
@@ -65,6 +73,7 @@ async fn each_reader_has_its_own_limit_of_streams() {
     assert_eq!(code(one.follow_entries(default()).await), "OVERLOADED");
     assert_eq!(code(whole.export(default()).await), "OVERLOADED");
     two.follow_entries(default()).await.unwrap();
+    assert_eq!([counted(&one, "streams").await, counted(&two, "streams").await], [1, 0]);
     drop(open);
     wait_for("room for a stream", async || one.follow_entries(default()).await.ok()).await;
     wait_for("room for an export", async || whole.export(default()).await.ok()).await;
@@ -83,6 +92,7 @@ async fn a_holder_cannot_write_refusals_without_end_under_new_keys_nor_shut_out_
     assert!(decided > 1 && written < RATION * 3 / 4, "{decided} refusals took {written} bytes");
     assert_eq!(bodies(&one, "refusal").await.len(), decided);
     assert_eq!(one.description().await.unrecorded_refusals["OVERLOADED"], 1);
+    assert_eq!(counted(&one, "refusal_bytes_per_hour").await, 1);
 
     admitted(&one, &sibling.request(&one, b"").await).await;
     admitted(&two, &greedy.request(&two, b"").await).await;
@@ -105,6 +115,7 @@ async fn a_holder_that_fills_the_table_of_challenges_leaves_room_for_others() {
         admitted(&one, &Holder::under(&root).request(&one, b"").await).await;
     }
     assert_mentions(&flood(&one, &Holder::under(&root), "search").await.2, "too many challenges");
+    assert_eq!(counted(&one, "challenges").await, 2);
 }
 
 #[tokio::test]
@@ -122,6 +133,7 @@ async fn one_caller_cannot_use_up_an_agents_quota_nor_one_agent_anothers() {
     assert_eq!(code(one.install(&root.issue(one.key().await, &["search"])).await), "OVERLOADED");
     assert_eq!(code(import(&one, &json!({"as_of": now(), "revocations": []})).await), "OVERLOADED");
     assert_mentions(&node.status().await.warnings.join("\n"), "agent one can record no call");
+    assert_eq!(counted(&one, "ledger_bytes_per_day").await, 4);
 
     admitted(&two, &greedy.request(&two, b"").await).await;
     assert_eq!(import(&one, &Statement::sign(&root.key, greedy.chain.leaf().digest(), now())).await, Ok(1));
@@ -136,6 +148,7 @@ async fn the_disks_reserve_is_for_revocations_and_administration() {
     assert_eq!(fault.code, "LEDGER_UNAVAILABLE");
     assert_mentions(&fault.message, "reserve");
     assert_eq!(refused(&one, b"{}").await.code, "TRANSPORT_ERROR");
+    assert_eq!(counted(&one, "disk_reserve_bytes").await, 1);
 
     assert_eq!(import(&one, &Statement::sign(&root.key, Digest::of(b"a credential"), now())).await, Ok(1));
     node.client("two").rotate_identity(default()).await.unwrap();

@@ -9,7 +9,7 @@ use hyper::body::Frame;
 use tokio::task::JoinSet;
 use tonic::{body::Body, client::GrpcService};
 
-use crate::support::*;
+use crate::{shares::counted, support::*};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -123,6 +123,7 @@ async fn every_number_is_refused_at_ten_times_its_limit() {
         handles.push(pair.planner.start_handshake(start).await.map(drop).map_err(|fault| fault.code));
     }
     assert_eq!(handles, [vec![Ok(()); 20], vec![Err("OVERLOADED".to_owned()); 180]].concat());
+    assert_eq!(counted(&pair.planner, "handles").await, 180);
     for _ in 0..640 {
         match pair.researcher.follow_entries(default()).await {
             Ok(stream) => streams.push(stream),

@@ -91,6 +91,9 @@ async fn each_source_that_floods_gets_a_share_of_the_requests_that_are_left() {
     let refused = ask(&world, 2, "GET /.well-known/ca2a/channel?nonce=n", &[]).await.unwrap();
     assert_eq!((refused.status, &refused.json()["error"]["code"]), (429, &json!("OVERLOADED")));
     assert_eq!(refused.headers["retry-after"], "1");
+    let log = world.gateway.stderr();
+    assert_has(&log, r#"the source's share limit="requests" source=127.0.0.2 refusals=1"#);
+    assert!(log.matches("refused a client").count() < 5, "{log}");
     assert!(world.plain(&send("a", json!({}))).await["result"].is_object());
     drop((first, second));
     wait_for("room for the source", async || ask(&world, 2, CARD, &[]).await.filter(|card| card.status == 200)).await;

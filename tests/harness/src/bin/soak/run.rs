@@ -20,7 +20,7 @@ use crate::{
 };
 
 const HONEST_CLIENTS: u8 = 4;
-const HONEST_PAUSE: Duration = Duration::from_millis(800);
+const HONEST_PAUSE: Duration = Duration::from_millis(200);
 /// Of the time, at each end.
 const KILLING_PART: f64 = 0.1;
 const SECONDS_BETWEEN_KILLS: u64 = 8;
