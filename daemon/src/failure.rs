@@ -96,7 +96,7 @@ impl From<ca2ad_admin::Refusal> for Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         let reason = match error {
-            StoreError::Overloaded => Reason::Overloaded,
+            StoreError::Overloaded => return overloaded("", "ledger_queue", error),
             StoreError::TooLarge(..) | StoreError::Invalid(..) => Reason::InvalidArgument,
             StoreError::Damaged(..) => Reason::LedgerDamaged,
             StoreError::Archived(..) => Reason::LedgerArchived,

@@ -50,6 +50,14 @@ groups:
         annotations:
           summary: "The limit {{ $labels.limit }} refuses requests{{ with $labels.agent }} for {{ . }}{{ end }}"
 
+      - alert: Ca2adGatewayFull
+        # A source that is over its own share harms nobody else, so those are left out.
+        expr: rate(ca2a_gateway_limit_refusals_total{of="all"}[5m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The gateway's limit {{ $labels.limit }} refuses every source"
+
       - alert: Ca2adRefusingProvenCallers
         # Anyone can send an unproven request, so those are left out.
         expr: rate(ca2ad_decisions_total{outcome="refused"}[5m]) > 0.1

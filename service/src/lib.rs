@@ -1,5 +1,5 @@
-//! What the daemon and the gateway share as systemd services. Only [`log`], [`process`] and [`rate`] do anything
-//! without a service manager.
+//! What the daemon and the gateway share as services. [`activation`], [`credentials`] and [`notify`] do nothing without
+//! a service manager.
 
 #![doc(hidden)]
 
@@ -9,3 +9,5 @@ pub mod log;
 pub mod notify;
 pub mod process;
 pub mod rate;
+pub mod replies;
+pub mod scrape;

@@ -19,6 +19,7 @@ tests:
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="+Inf"}', values: 0+600x30 0+600x60}
       - {series: 'ca2ad_limit_refusals_total{agent="a",limit="handles"}', values: 0+1x90}
       - {series: 'ca2ad_limit_refusals_total{limit="connections"}', values: 3x90}
+      - {series: 'ca2a_gateway_limit_refusals_total{limit="requests",of="source"}', values: 0+600x90}
       - {series: 'ca2ad_decisions_total{agent="a",outcome="unproven",code="c"}', values: 0+600x90}
       - {series: 'ca2ad_decisions_total{agent="a",outcome="refused",code="c"}', values: 0+1x90}
       - {series: 'ca2ad_calls_total{agent="a",outcome="accepted"}', values: 0+600x90}
@@ -46,6 +47,7 @@ tests:
       - {series: 'ca2ad_ledger_sync_duration_seconds_bucket{le="+Inf"}', values: 0+600x70}
       - {series: 'ca2ad_limit_refusals_total{agent="a",limit="handles"}', values: 0+60x70}
       - {series: 'ca2ad_limit_refusals_total{limit="connections"}', values: 0+60x70}
+      - {series: 'ca2a_gateway_limit_refusals_total{limit="requests",of="all"}', values: 0+60x70}
       - {series: 'ca2ad_decisions_total{agent="a",outcome="refused",code="c"}', values: 0+60x70}
       - {series: 'ca2ad_calls_total{agent="a",outcome="unknown"}', values: 0+1x70}
       - {series: ca2ad_reports_healthy, values: 0x70}
@@ -63,6 +65,7 @@ tests:
           - {labels: '{alertname="Ca2adLedgerStuck"}', value: 1}
           - {labels: '{alertname="Ca2adDiskFilling"}', value: 2}
           - {labels: '{alertname="Ca2adSlowSyncs"}', value: 1}
+          - {labels: '{alertname="Ca2adGatewayFull"}', value: 1}
           - {labels: '{alertname="Ca2adOverloaded"}', value: 2}
           - {labels: '{alertname="Ca2adRefusingProvenCallers"}', value: 1}
           - {labels: '{alertname="Ca2adOutcomesUnknown"}', value: 1}

@@ -25,6 +25,7 @@ use crate::{
     config::{Config, Limits},
     front::read_body,
     gateway::Gateway,
+    metrics::Metrics,
     respond::{self, Response},
     server::Client,
     sources::{Place, Source, check_share},
@@ -66,7 +67,7 @@ async fn relay(gateway: &Gateway, client: &mut Client, head: &Parts, body: Incom
         None => Err(Refusal::new(404, "NOT_FOUND", "the gateway's config has no [administration]")),
         Some(_) if !PATHS.contains(&path) => Err(Refusal::new(404, "NOT_FOUND", "this gateway is for administration")),
         Some(_) if head.method != Method::POST => Err(Refusal::new(405, "INVALID_ARGUMENT", "this path takes a POST")),
-        Some(relay) if !client.place.as_ref().is_ok_and(|place| relay.has_room(place)) => {
+        Some(relay) if !client.place.as_ref().is_ok_and(|place| relay.has_room(place, &gateway.sources.metrics)) => {
             Err(Refusal::new(429, "OVERLOADED", "too many requests; try again"))
         }
         Some(relay) => Ok(relay),
@@ -97,7 +98,7 @@ impl Relay {
         })
     }
 
-    fn has_room(&self, place: &Place) -> bool {
+    fn has_room(&self, place: &Place, metrics: &Metrics) -> bool {
         let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
         if window.began.elapsed() >= Duration::from_secs(1) {
             *window = Window::new();
@@ -107,6 +108,8 @@ impl Relay {
         if has_room {
             window.passed += 1;
             window.by_source.extend(place.source().map(|source| (source, own + 1)));
+        } else {
+            metrics.refused("administration", if window.passed < self.per_second as usize { "source" } else { "all" });
         }
         has_room
     }

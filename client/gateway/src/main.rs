@@ -14,6 +14,7 @@ mod front;
 mod gateway;
 mod headers;
 mod lists;
+mod metrics;
 mod owner;
 mod payments;
 mod plain;

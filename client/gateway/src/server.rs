@@ -1,9 +1,9 @@
 //! Connections, signals and draining.
 
-use std::{convert::Infallible, net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use ca2ad_service::notify;
+use ca2ad_service::{notify, replies::Counted};
 use hyper::{
     StatusCode,
     header::{HeaderValue, RETRY_AFTER},
@@ -28,6 +28,7 @@ use crate::{
     config::Config,
     front,
     gateway::Gateway,
+    metrics,
     sources::{Place, Refusal},
     tls,
 };
@@ -47,10 +48,15 @@ pub async fn serve(config: Config, inherited: Option<std::net::TcpListener>) -> 
     let listener = listener.with_context(|| format!("cannot listen on {}", config.listen))?;
     let scheme = if acceptor.is_some() { "https" } else { "http" };
     let listening = format!("listening on {scheme}://{}", listener.local_addr()?);
-    tracing::info!("{listening}");
 
     let limits = config.limits;
     let gateway = Arc::new(Gateway::new(config));
+    if let Some(address) = gateway.config.metrics {
+        let scrapes = TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
+        tracing::info!("serving http://{}/metrics", scrapes.local_addr()?);
+        tokio::spawn(metrics::serve(scrapes, gateway.clone()));
+    }
+    tracing::info!("{listening}");
     let (places, draining) = (Arc::new(Semaphore::new(limits.connections as usize)), CancellationToken::new());
     notify::ready(&listening);
     // Polled by the loop that accepts, so the pings stop if that does.
@@ -166,6 +172,7 @@ impl Connection {
         let service = service_fn(move |request: hyper::Request<_>| {
             busy.send_modify(|requests| *requests += 1);
             let place = gateway.sources.request(peer, request.headers());
+            let (sources, source) = (gateway.sources.clone(), place.as_ref().ok().and_then(Place::source));
             let client = Client { certificate: certificate.clone(), place, busy: busy.clone() };
             let gateway = gateway.clone();
             async move {
@@ -173,7 +180,9 @@ impl Connection {
                 if response.status() == StatusCode::TOO_MANY_REQUESTS {
                     response.headers_mut().entry(RETRY_AFTER).or_insert(HeaderValue::from_static("1"));
                 }
-                Ok::<_, Infallible>(response)
+                sources.metrics.responded(response.status());
+                let hold = move |bytes| sources.reply(source, bytes).map_err(|_| io::ErrorKind::QuotaExceeded.into());
+                Ok::<_, Infallible>(response.map(|body| Counted { body, hold }))
             }
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());

@@ -13,7 +13,7 @@ use ca2ad_service::rate::Bucket;
 use hyper::HeaderMap;
 use ipnet::IpNet;
 
-use crate::config::Limits;
+use crate::{config::Limits, metrics::Metrics};
 
 /// The usual allocation to one site, whose owner can use any address in it.
 const IPV6_PREFIX: u32 = 48;
@@ -23,6 +23,8 @@ const REMEMBERED: usize = 65_536;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// A stranger decides how often it is refused, and must not fill the log with that.
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
+/// A reply of up to this size is never cut, so that a source can read why it is refused.
+const SMALL_REPLY: usize = 16 << 10;
 
 /// An IPv4 address or an IPv6 prefix.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +41,7 @@ enum Resource {
 type Amounts = [usize; 3];
 
 pub struct Sources {
+    pub metrics: Metrics,
     limits: Limits,
     proxies: Vec<IpNet>,
     table: Mutex<Table>,
@@ -77,7 +80,7 @@ impl Sources {
     pub fn new(limits: Limits, proxies: Vec<IpNet>) -> Arc<Self> {
         let table =
             Table { total: Amounts::default(), rows: HashMap::new(), swept: Instant::now(), warned: None, refusals: 0 };
-        Arc::new(Self { limits, proxies, table: table.into() })
+        Arc::new(Self { metrics: Metrics::default(), limits, proxies, table: table.into() })
     }
 
     pub fn connect(self: &Arc<Self>, peer: IpAddr) -> Result<Place, Refusal> {
@@ -87,7 +90,24 @@ impl Sources {
 
     pub fn request(self: &Arc<Self>, peer: IpAddr, headers: &HeaderMap) -> Result<Place, Refusal> {
         let mut place = self.place(self.sender(peer, headers).map(Source::of));
-        place.take(Resource::Requests, 1).map(|()| place)
+        place.take(Resource::Requests, 1)?;
+        place.check_bytes().map(|()| place)
+    }
+
+    /// A reply's size is known only once the agent has acted, so the one that takes a source past its share is let by.
+    pub fn reply(self: &Arc<Self>, source: Option<Source>, bytes: usize) -> Result<Place, Refusal> {
+        let mut place = self.place(source);
+        if bytes > SMALL_REPLY {
+            place.check_bytes()?;
+        }
+        place.add(&mut self.table(), Resource::Bytes, bytes);
+        Ok(place)
+    }
+
+    /// By the keys of the limits.
+    pub fn held(&self) -> [(&'static str, usize); 3] {
+        let total = self.table().total;
+        [Resource::Connections, Resource::Requests, Resource::Bytes].map(|one| (one.key(), total[one as usize]))
     }
 
     fn place(self: &Arc<Self>, source: Option<Source>) -> Place {
@@ -129,6 +149,13 @@ pub fn check_share(held: usize, more: usize, free: usize, percent: u8) -> Result
     }
 }
 
+impl Table {
+    fn row(&mut self, source: Source) -> &mut Row {
+        let new = || Row { held: Amounts::default(), rate: Bucket::new(Instant::now()) };
+        self.rows.entry(source).or_insert_with(new)
+    }
+}
+
 impl Resource {
     fn key(self) -> &'static str {
         match self {
@@ -165,7 +192,22 @@ impl Place {
         self.try_take(resource, more).inspect_err(|&refusal| self.warn(resource, refusal))
     }
 
+    /// Whether the source's bodies and unread replies leave it any room.
+    fn check_bytes(&self) -> Result<(), Refusal> {
+        let (limits, index, table) = (&self.sources.limits, Resource::Bytes as usize, self.sources.table());
+        let held = self.source.and_then(|source| table.rows.get(&source)).map_or(0, |row| row.held[index]);
+        let free = limits.buffered_bytes.saturating_sub(table.total[index]);
+        drop(table);
+        check_share(held, 1, free, limits.source_percent).inspect_err(|&refusal| self.warn(Resource::Bytes, refusal))
+    }
+
     fn warn(&self, resource: Resource, refusal: Refusal) {
+        let (limit, of) = match refusal {
+            Refusal::OverRate => ("source_requests_per_second", "source"),
+            Refusal::OverShare => (resource.key(), "source"),
+            Refusal::Full => (resource.key(), "all"),
+        };
+        self.sources.metrics.refused(limit, of);
         let mut table = self.sources.table();
         table.refusals += 1;
         if table.warned.is_some_and(|warned| warned.elapsed() < WARNING_PERIOD) {
@@ -174,39 +216,42 @@ impl Place {
         table.warned = Some(Instant::now());
         let refusals = mem::take(&mut table.refusals);
         drop(table);
-        let (limit, of) = match refusal {
-            Refusal::OverRate => ("source_requests_per_second", "the source"),
-            Refusal::OverShare => (resource.key(), "the source's share"),
-            Refusal::Full => (resource.key(), "all sources"),
-        };
         let source = self.source.map(|Source(address)| tracing::field::display(address));
-        tracing::warn!(limit, source, refusals, "refused a client at the limit for {of}");
+        tracing::warn!(limit, of, source, refusals, "refused a client at a limit");
     }
 
     fn try_take(&mut self, resource: Resource, more: usize) -> Result<(), Refusal> {
-        let (limits, now, index) = (&self.sources.limits, Instant::now(), resource as usize);
+        let sources = self.sources.clone();
+        let (limits, now, index) = (&sources.limits, Instant::now(), resource as usize);
         let most = [limits.connections as usize, limits.requests as usize, limits.buffered_bytes][index];
-        let table = &mut *self.sources.table();
+        let table = &mut *sources.table();
         if now.saturating_duration_since(table.swept) >= SWEEP_PERIOD {
             let per_second = f64::from(limits.source_requests_per_second.get());
             table.rows.retain(|_, row| row.held != Amounts::default() || row.rate.used(per_second, now) > 0.0);
             table.swept = now;
         }
-        let free = most - table.total[index];
+        let free = most.saturating_sub(table.total[index]);
         // First, so that a source that gets nothing leaves no row.
         check_share(0, more, free, limits.source_percent)?;
         if let Some(source) = self.source {
-            let row = table.rows.entry(source).or_insert(Row { held: Amounts::default(), rate: Bucket::new(now) });
+            let row = table.row(source);
             check_share(row.held[index], more, free, limits.source_percent)?;
             // A new connection costs a TLS handshake, so it counts too.
             if !matches!(resource, Resource::Bytes) && !row.rate.take(limits.source_requests_per_second.get(), now) {
                 return Err(Refusal::OverRate);
             }
-            row.held[index] += more;
+        }
+        self.add(table, resource, more);
+        Ok(())
+    }
+
+    fn add(&mut self, table: &mut Table, resource: Resource, more: usize) {
+        let index = resource as usize;
+        if let Some(source) = self.source {
+            table.row(source).held[index] += more;
         }
         table.total[index] += more;
         self.held[index] += more;
-        Ok(())
     }
 }
 

@@ -110,9 +110,11 @@ impl LedgerService for Api {
     }
 
     async fn read_batch(&self, request: Request<v1::ReadBatchRequest>) -> Reply<v1::ReadBatchResponse> {
-        let (uid, start) = (uid_of(&request)?, request.into_inner().start_index);
-        let excerpt =
-            self.blocking(move |node| node.whole_ledger_reader(uid).and_then(|_| Ok(node.store.excerpt(start)?)));
+        let (client, request) = self.enter(request).await?;
+        let excerpt = self.blocking(move |node| {
+            node.whole_ledger_reader(client.uid)?;
+            Ok(node.store.excerpt(request.start_index)?)
+        });
         let Excerpt { log_id, size, start_root, batch } = excerpt.await?;
         let (batch, end) = batch.unzip();
         Ok(Response::new(v1::ReadBatchResponse {

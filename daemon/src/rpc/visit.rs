@@ -8,7 +8,7 @@ use tonic::Request;
 
 use super::{Api, uid_of};
 use crate::{
-    failure::Result,
+    failure::{Failure, Result, overloaded},
     node::Client,
     shares::{Hold, Place, Work},
 };
@@ -22,17 +22,32 @@ pub(super) struct Visit {
 
 /// What a request's body holds of its uid's share.
 #[derive(Clone)]
-pub struct Received(pub Arc<Mutex<Hold>>);
+pub struct Received {
+    pub held: Arc<Mutex<Hold>>,
+    pub limit: usize,
+}
+
+impl Received {
+    pub fn refuse(&self) -> Failure {
+        let cause = format_args!("the uid's requests in progress and unread replies are at their {} bytes", self.limit);
+        overloaded("", "request_bytes", cause)
+    }
+}
 
 impl Api {
     pub(super) async fn enter<T: ForAgent>(&self, mut request: Request<T>) -> Result<(Visit, T)> {
-        let (uid, received) = (uid_of(&request)?, request.extensions_mut().remove());
+        let (uid, received) = (uid_of(&request)?, request.extensions_mut().remove::<Received>());
         let mut message = request.into_inner();
-        let client = Client { uid, agent: std::mem::take(message.agent()) };
+        let client = Client { uid, agent: message.take_agent() };
         let (share, limits) = self.node.share_of(&client);
         let place = self.node.shares.enter(&share, T::WORK, message.encoded_len(), &limits).await;
         // Otherwise one agent's flood would use up the rate of its uid's other agents.
         let place = place.inspect_err(|_| self.node.shares.of_uid(uid).rate.lock().add(-1.0))?;
+        // Small requests can all get in before the first of their large replies is made.
+        let is_over = |received: &&Received| !received.held.lock().is_still_within(received.limit);
+        if let (Work::New | Work::Blocking, Some(received)) = (T::WORK, received.as_ref().filter(is_over)) {
+            return Err(received.refuse());
+        }
         Ok((Visit { client, _place: place, _received: received }, message))
     }
 }
@@ -56,7 +71,15 @@ impl Deref for Visit {
 pub(super) trait ForAgent: prost::Message {
     const WORK: Work;
 
-    fn agent(&mut self) -> &mut String;
+    fn take_agent(&mut self) -> String;
+}
+
+impl ForAgent for v1::ReadBatchRequest {
+    const WORK: Work = Work::Blocking;
+
+    fn take_agent(&mut self) -> String {
+        String::new()
+    }
 }
 
 macro_rules! for_agent {
@@ -64,8 +87,8 @@ macro_rules! for_agent {
         impl ForAgent for v1::$request {
             const WORK: Work = Work::$work;
 
-            fn agent(&mut self) -> &mut String {
-                &mut self.agent
+            fn take_agent(&mut self) -> String {
+                std::mem::take(&mut self.agent)
             }
         }
     )*)*};

@@ -1,9 +1,20 @@
 //! What every connection and request passes first: does its uid have a grant, and is it within its share?
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Instant,
+};
 
 use parking_lot::Mutex;
-use tonic::{Request, Status, body::Body, codegen::http, service::Interceptor};
+use tonic::{
+    Request, Status,
+    body::Body,
+    codegen::{BoxFuture, http},
+    service::Interceptor,
+};
+use tower::Service;
 
 use super::metered;
 use crate::{
@@ -57,12 +68,32 @@ impl Gate {
         let cause = format_args!("uid {uid} is over its limit of {rate} requests a second");
         if has_one { Ok(()) } else { Err(overloaded("", "requests_per_second", cause)) }
     }
+}
 
-    /// For a request that has passed. A uid has twice an agent's bytes, so that one of its agents cannot take them all.
-    pub fn meter(&self, request: http::Request<Body>) -> http::Request<Body> {
-        let Some(&rpc::PeerUid(uid)) = request.extensions().get() else { return request };
-        let limit = self.0.node.config().limits.request_bytes.get().saturating_mul(2);
-        metered::meter(request, &self.0.node.shares.of_uid(uid).bytes, limit)
+/// Counts the bytes of a request that has passed, and of its reply.
+#[derive(Clone)]
+pub struct Metering<S>(pub Gate, pub S);
+
+impl<S> Service<http::Request<Body>> for Metering<S>
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Future: Send + 'static>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<S::Response, S::Error>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<std::result::Result<(), S::Error>> {
+        self.1.poll_ready(context)
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let node = &self.0.0.node;
+        let share = request.extensions().get().map(|&rpc::PeerUid(uid)| node.shares.of_uid(uid));
+        let gauge = share.map(|share| share.bytes.clone()).unwrap_or_default();
+        // A uid has twice an agent's bytes, so that one of its agents cannot take them all.
+        let limit = node.config().limits.request_bytes.get().saturating_mul(2);
+        let answer = self.1.call(metered::meter(request, &gauge, limit));
+        Box::pin(async move { Ok(metered::meter_reply(answer.await?, gauge)) })
     }
 }
 

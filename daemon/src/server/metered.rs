@@ -1,4 +1,4 @@
-//! A request's body, which counts against its uid from its first bytes.
+//! A request's body counts against its uid from its first bytes, and its reply until that is read.
 
 use std::{
     pin::Pin,
@@ -7,6 +7,7 @@ use std::{
 };
 
 use ca2ad_api::MAX_MESSAGE_BYTES;
+use ca2ad_service::replies::Counted;
 use http_body::Frame;
 use parking_lot::Mutex;
 use tonic::{
@@ -16,7 +17,6 @@ use tonic::{
 };
 
 use crate::{
-    failure::overloaded,
     rpc::Received,
     shares::{Gauge, REQUEST_OVERHEAD},
 };
@@ -26,8 +26,7 @@ const PREFIX_BYTES: usize = 5;
 
 struct Metered {
     body: Body,
-    held: Received,
-    limit: usize,
+    received: Received,
     framing: Framing,
 }
 
@@ -41,9 +40,14 @@ struct Framing {
 }
 
 pub fn meter(mut request: http::Request<Body>, gauge: &Gauge, limit: usize) -> http::Request<Body> {
-    let held = Received(Arc::new(Mutex::new(gauge.hold(REQUEST_OVERHEAD))));
-    request.extensions_mut().insert(held.clone());
-    request.map(|body| Body::new(Metered { body, held, limit, framing: Framing::default() }))
+    let received = Received { held: Arc::new(Mutex::new(gauge.hold(REQUEST_OVERHEAD))), limit };
+    request.extensions_mut().insert(received.clone());
+    request.map(|body| Body::new(Metered { body, received, framing: Framing::default() }))
+}
+
+/// A reply is never refused, since its request has had its effect. The uid's next requests are.
+pub fn meter_reply(response: http::Response<Body>, gauge: Gauge) -> http::Response<Body> {
+    response.map(|body| Body::new(Counted { body, hold: move |bytes| Ok(gauge.hold(bytes)) }))
 }
 
 impl http_body::Body for Metered {
@@ -54,11 +58,10 @@ impl http_body::Body for Metered {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
             let bytes = self.framing.follow(data);
-            let mut held = self.held.0.lock();
+            let mut held = self.received.held.lock();
             held.grow_to(REQUEST_OVERHEAD + bytes);
-            if !held.is_within(self.limit) {
-                let cause = format_args!("the uid's requests in progress are at their {} bytes", self.limit);
-                return Poll::Ready(Some(Err(overloaded("", "request_bytes", cause).into())));
+            if !held.is_within(self.received.limit) {
+                return Poll::Ready(Some(Err(self.received.refuse().into())));
             }
         }
         Poll::Ready(frame)

@@ -18,12 +18,12 @@ use tonic::{
     transport::Server,
 };
 use tonic_health::ServingStatus;
-use tower::{
-    layer::layer_fn,
-    util::{MapRequestLayer, MapResponseLayer},
-};
+use tower::{layer::layer_fn, util::MapResponseLayer};
 
-use self::{gate::Gate, socket::Socket};
+use self::{
+    gate::{Gate, Metering},
+    socket::Socket,
+};
 use crate::{
     attestation::derived_key::Derive, config::Config, failure::Reason, metrics::Measured, node::Node, rpc,
     store::Folder,
@@ -71,7 +71,7 @@ pub async fn serve(
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .layer(layer_fn(Measured))
         .layer(InterceptorLayer::new(gate.clone()))
-        .layer(MapRequestLayer::new(move |request| metering.meter(request)))
+        .layer(layer_fn(move |inner| Metering(metering.clone(), inner)))
         .layer(MapResponseLayer::new(rpc::add_code_to_transport_errors))
         .add_routes(routes.routes())
         .serve_with_incoming_shutdown(

@@ -123,7 +123,7 @@ impl Share {
 }
 
 /// The sum of its holds.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Gauge(Arc<AtomicUsize>);
 
 #[derive(Debug)]
@@ -156,6 +156,11 @@ impl Hold {
     /// A hold that is alone always is, so that a low limit forbids no size.
     pub fn is_within(&self, limit: usize) -> bool {
         self.reached <= limit.max(self.amount)
+    }
+
+    /// The same, with what has come and gone since it grew.
+    pub fn is_still_within(&self, limit: usize) -> bool {
+        self.total.load(Ordering::Relaxed) <= limit.max(self.amount)
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Config {
     pub routes: Vec<Arc<Route>>,
     pub administration: Option<Administration>,
     pub tls: Option<Tls>,
+    /// Where `/metrics` is served. It is apart from `listen`, so that a full gateway can still be watched.
+    pub metrics: Option<SocketAddr>,
     /// Those whose `X-Forwarded-For` is believed.
     #[serde(default, deserialize_with = "networks")]
     pub proxies: Vec<IpNet>,

@@ -15,7 +15,7 @@ use ca2ad_profile::{
 use zeroize::Zeroizing;
 
 use crate::{
-    failure::{Failure, Result},
+    failure::{Result, overloaded},
     node::{Node, admin::Admin},
     store::Held,
     tsm::Lane,
@@ -65,7 +65,7 @@ impl Node {
         let (content, exchange) = request.open(self.run.log_id, secret)?;
         let spent = challenges.check(request.challenge(), now).and_then(|fresh| challenges.spend(fresh, now));
         spent.map_err(|error| match error.code {
-            Code::Overloaded => Failure::from(error),
+            Code::Overloaded => overloaded("", "administration", error.message),
             _ => Cause::RequestReplayed.because(error.message).into(),
         })?;
         Ok((Authorized(key), content, exchange))

@@ -4,7 +4,7 @@ use std::{convert::Infallible, fs, future::poll_fn, time::Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::StreamBody;
+use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
 use tokio::task::JoinSet;
 use tonic::{body::Body, client::GrpcService};
@@ -32,10 +32,18 @@ async fn capped_pair(limits: Value) -> Pair {
 async fn announce(client: Client, bytes: usize) -> Option<Fault> {
     let prefix = Bytes::from([&[0][..], &(bytes as u32).to_be_bytes()].concat());
     let body = StreamBody::new(stream::iter([Ok::<_, Infallible>(Frame::data(prefix))]).chain(stream::pending()));
-    let request = hyper::Request::post("/ca2ad.v1.CalleeService/Admit").header("content-type", "application/grpc");
+    fault_of(&post(client, "CalleeService/Admit", Body::new(body)).await?)
+}
+
+/// The response's body is left unread.
+async fn post(client: Client, rpc: &str, body: Body) -> Option<hyper::Response<Body>> {
+    let request = hyper::Request::post(format!("/ca2ad.v1.{rpc}")).header("content-type", "application/grpc");
     let mut channel = client.channel();
     poll_fn(|cx| channel.poll_ready(cx)).await.ok()?;
-    let response = channel.call(request.body(Body::new(body)).unwrap()).await.ok()?;
+    channel.call(request.body(body).unwrap()).await.ok()
+}
+
+fn fault_of(response: &hyper::Response<Body>) -> Option<Fault> {
     tonic::Status::from_header_map(response.headers()).map(Fault::from)
 }
 
@@ -89,8 +97,9 @@ async fn every_size_is_refused_at_ten_times_its_limit() {
     let capabilities = vec!["a".to_owned(); 10_000];
     is_refused("capabilities", "1000", admit(callee, AdmitRequest { capabilities, ..request.clone() })).await;
     let headers = vec![Header { name: "A2A-Extensions".into(), value: text(64 * KIB) }];
-    let with_headers =
-        AdmitRequest { binding: Binding::A2a.into(), a2a: Some(A2aContext { headers, ..default() }), ..request };
+    let message = bytes(&json!({"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "a"}]}}));
+    let a2a = Some(A2aContext { headers, ..default() });
+    let with_headers = AdmitRequest { binding: Binding::A2a.into(), a2a, message, ..request };
     is_refused("A2A's headers", "65536", admit(callee, with_headers)).await;
     is_refused("nonce", "256", callee.offer(OfferRequest { nonce: text(256), ..default() })).await;
     is_refused("context", "limit", callee.seal(SealRequest { context: text(64 * KIB).into(), ..default() })).await;
@@ -161,6 +170,29 @@ async fn ten_times_the_bytes_in_progress_are_refused_and_without_that_limit_the_
     node.restart().await;
     let _uploads = upload(&node);
     assert_mentions(&node.exit().await.stderr, "memory allocation of");
+}
+
+#[tokio::test]
+async fn a_reader_that_asks_for_ten_times_its_bytes_and_reads_none_is_refused() {
+    let (root, mut node) = (Root::generate(), Node::new(json!({"one": {}})));
+    node.config["limits"] = json!({"request_bytes": 5 * MIB});
+    node.start().await;
+    let (one, whole) = (node.client("one"), node.client(""));
+    let names: Vec<_> = (0..50).map(|number| format!("{number:01000}")).collect();
+    for _ in 0..8 {
+        one.install(&root.issue(one.key().await, &names.iter().map(String::as_str).collect::<Vec<_>>())).await.unwrap();
+    }
+    let page: usize = whole.entries(default()).await.iter().map(|entry| entry.json.len()).sum();
+    assert!(250 * page > 100_000_000, "{page}");
+
+    let list = |_| post(whole.clone(), "LedgerService/ListEntries", Body::new(Full::new(Bytes::from(vec![0; 5]))));
+    let unread = (0..250).map(list).collect::<JoinSet<_>>().join_all().await;
+    let faults: Vec<_> = unread.iter().filter_map(|response| fault_of(response.as_ref().unwrap())).collect();
+    // The limit, the connection's window, and a reply for each of the reader's threads.
+    assert!(faults.len() > 150, "{} replies were made", 250 - faults.len());
+    assert!(faults.iter().all(|fault| fault.code == "OVERLOADED" && fault.message.contains("unread replies")));
+    drop(unread);
+    wait_for("room", async || whole.list_entries(default()).await.ok()).await;
 }
 
 #[tokio::test]

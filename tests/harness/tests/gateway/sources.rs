@@ -4,6 +4,9 @@ use std::time::Instant;
 
 use ca2ad_tests::{DEADLINE, wait_for};
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use http_body_util::BodyExt;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -26,6 +29,7 @@ async fn limited(mut limits: Value) -> World {
     limits["client_time"] = "1h".into();
     let mut world = World::start_with(|setup| {
         setup.config["limits"] = limits;
+        setup.config["metrics"] = "127.0.0.1:0".into();
         setup.config["proxies"] = json!(["127.0.0.8", "10.0.0.0/8"]);
         setup.config["administration"] = json!({"requests_per_second": 5});
     })
@@ -43,6 +47,13 @@ async fn connect(world: &World, host: u8) -> TcpStream {
 
 async fn ask(world: &World, host: u8, line: &str, headers: &[(&str, &str)]) -> Option<Answer> {
     http::exchange(connect(world, host).await, false, http::request(line, headers, "")).await.ok()
+}
+
+async fn metrics(world: &World) -> String {
+    let log = world.gateway.stderr();
+    let address = log.split_once("serving http://").unwrap().1.split_once('/').unwrap().0;
+    let stream = TcpStream::connect(address).await.unwrap();
+    http::exchange(stream, false, http::request("GET /metrics", &[], "")).await.unwrap().text
 }
 
 /// The status that a request gets which announces a body and sends none: 100 if the gateway wants the body.
@@ -92,8 +103,16 @@ async fn each_source_that_floods_gets_a_share_of_the_requests_that_are_left() {
     assert_eq!((refused.status, &refused.json()["error"]["code"]), (429, &json!("OVERLOADED")));
     assert_eq!(refused.headers["retry-after"], "1");
     let log = world.gateway.stderr();
-    assert_has(&log, r#"the source's share limit="requests" source=127.0.0.2 refusals=1"#);
+    assert_has(&log, r#"limit="requests" of="source" source=127.0.0.2 refusals=1"#);
     assert!(log.matches("refused a client").count() < 5, "{log}");
+    let metrics = metrics(&world).await;
+    for line in [
+        r#"limit_refusals_total{limit="requests",of="source"} 237"#,
+        r#"responses_total{status="4xx"} 237"#,
+        "requests 24.0",
+    ] {
+        assert_has(&metrics, &format!("\nca2a_gateway_{line}\n"));
+    }
     assert!(world.plain(&send("a", json!({}))).await["result"].is_object());
     drop((first, second));
     wait_for("room for the source", async || ask(&world, 2, CARD, &[]).await.filter(|card| card.status == 200)).await;
@@ -135,6 +154,35 @@ async fn a_source_over_its_rate_leaves_anothers_and_the_administrators() {
     let challenge = async |host| ask(&world, host, "POST /ca2ad/admin/challenge", &[]).await.unwrap().status;
     wait_for("a refusal", async || (challenge(2).await == 429).then_some(())).await;
     assert_ne!(challenge(3).await, 429);
+    assert_has(&metrics(&world).await, r#"{limit="administration",of="source"} 1"#);
+}
+
+#[tokio::test]
+async fn replies_that_a_source_does_not_read_count_against_it_alone() {
+    let world = limited(json!({"body_bytes": MIB, "buffered_bytes": 2 * MIB})).await;
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    let connecting = builder.initial_stream_window_size(1024).handshake(TokioIo::new(connect(&world, 2).await));
+    let (mut sender, connection) = connecting.await.unwrap();
+    tokio::spawn(connection);
+    // The agent's reply has the answer twice.
+    let mut ask_for = |text, bytes| {
+        let call = send(text, json!({"metadata": {"answer": [{"text": "a".repeat(bytes)}]}}));
+        tokio::spawn(sender.send_request(http::request("POST /", &[JSON, V1], call)))
+    };
+    let late = ask_for("wait", 20_000);
+    wait_for("the request to reach the agent", async || world.agent.take_seen().pop()).await;
+    let unread = [ask_for("a", 450_000).await.unwrap().unwrap(), ask_for("a", 450_000).await.unwrap().unwrap()];
+    assert!(unread.iter().all(|response| response.status() == 200));
+
+    assert_eq!(ask(&world, 2, CARD, &[]).await.unwrap().status, 429);
+    assert_eq!(ask(&world, 3, CARD, &[]).await.unwrap().status, 200);
+    world.agent.release();
+    if let Ok(response) = late.await.unwrap() {
+        assert!(response.into_body().collect().await.is_err(), "a reply beyond the share is cut");
+    }
+    assert_has(&metrics(&world).await, r#"{limit="buffered_bytes",of="source"} 2"#);
+    drop(unread);
+    wait_for("room for the source", async || ask(&world, 2, CARD, &[]).await.filter(|card| card.status == 200)).await;
 }
 
 #[tokio::test]
