@@ -96,7 +96,8 @@ async fn every_size_is_refused_at_ten_times_its_limit() {
     is_refused("chain's size", "limit", callee.verify_chain(large_chain)).await;
     let capabilities = vec!["a".to_owned(); 10_000];
     is_refused("capabilities", "1000", admit(callee, AdmitRequest { capabilities, ..request.clone() })).await;
-    let headers = vec![Header { name: "A2A-Extensions".into(), value: text(64 * KIB) }];
+    let headers = [("A2A-Version", "1.0".into()), ("A2A-Extensions", text(64 * KIB))];
+    let headers = headers.map(|(name, value)| Header { name: name.into(), value }).into();
     let message = bytes(&json!({"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "a"}]}}));
     let a2a = Some(A2aContext { headers, ..default() });
     let with_headers = AdmitRequest { binding: Binding::A2a.into(), a2a, message, ..request };
