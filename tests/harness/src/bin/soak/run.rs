@@ -20,7 +20,7 @@ use crate::{
 };
 
 const HONEST_CLIENTS: u8 = 4;
-const HONEST_PAUSE: Duration = Duration::from_millis(200);
+const HONEST_PAUSE: Duration = Duration::from_millis(100);
 /// Of the time, at each end.
 const KILLING_PART: f64 = 0.1;
 const SECONDS_BETWEEN_KILLS: u64 = 8;
@@ -78,7 +78,7 @@ pub async fn soak(length: Duration) -> Result<Vec<String>> {
     }
     let names = ["callee's daemon", "gateway", "callers' daemon"];
     failures.extend(memory.iter().zip(names).filter_map(|(series, name)| series.judge(name)));
-    failures.extend(lost(&servers.callee, &["admission", "refusal"], "/body/link/record_id", &state.decided).await?);
+    failures.extend(lost(&servers.callee, &["admission", "refusal"], "/body/link/record/record_id", &state.decided).await?);
     failures.extend(lost(&servers.callers, &["outcome"], "/body/call_id", &state.finished).await?);
     failures.extend(audit(&servers, &world).await);
     Ok(failures)

@@ -63,7 +63,7 @@ pub async fn start() -> Result<(Servers, World)> {
     let (mut callee, mut callers) =
         (Node::new(json!({FRONT: serving, ROGUE: serving})), Node::new(json!({CALLER: {}})));
     // Low enough for a paced run to reach them, and for leaked handles to shut the honest out.
-    callee.config["limits"] = json!({"handles": 64, "streams": 4, "refusal_bytes_per_hour": 400_000});
+    callee.config["limits"] = json!({"handles": 64, "streams": 4, "refusal_bytes_per_hour": 100_000});
     let state = [state_on_disk(&mut callee)?, state_on_disk(&mut callers)?];
     tokio::join!(callee.start(), callers.start());
     callers.pin(CALLER, &callee.client(FRONT)).await;
