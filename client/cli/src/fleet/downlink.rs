@@ -1,6 +1,7 @@
 //! The sync service's other half: documents and heartbeats, from the broker to the daemon, which verifies them all.
 
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
     iter,
     sync::atomic::Ordering,
@@ -42,13 +43,16 @@ const MAX_DRAINED: usize = 1 << 16;
 
 /// Never ends. A slow document must not hold up a heartbeat, nor a lost heartbeat a revocation.
 pub async fn run(daemon: &Daemon, broker: Broker) {
-    let relay = || Relay { daemon, client: None };
+    let serials = RefCell::default();
+    let relay = || Relay { daemon, client: None, serials: &serials };
     tokio::join!(follow_documents(relay(), &broker), fetch_heartbeats(relay(), &broker));
 }
 
 struct Relay<'a> {
     daemon: &'a Daemon,
     client: Option<AdministrationServiceClient<Channel>>,
+    /// From the daemon's last answer to either task, so that one poll serves both.
+    serials: &'a RefCell<BTreeMap<String, u64>>,
 }
 
 /// One target's documents.
@@ -82,6 +86,13 @@ async fn follow_documents(mut relay: Relay<'_>, broker: &Broker) {
 }
 
 async fn catch_up(relay: &mut Relay<'_>, broker: &Broker, feeds: &mut BTreeMap<Target, Feed>) -> Result<()> {
+    let known = relay.serials.borrow().clone();
+    let is_resting = |(target, feed): (&Target, &Feed)| {
+        known.get(&target.to_string()).is_some_and(|serial| feed.is_resting(broker, *serial))
+    };
+    if !feeds.is_empty() && feeds.len() == known.len() && feeds.iter().all(is_resting) {
+        return Ok(());
+    }
     let serials = relay.describe().await?.serials;
     feeds.retain(|target, _| serials.contains_key(&target.to_string()));
     for (target, serial) in serials {
@@ -110,12 +121,16 @@ impl Feed {
         (self.announced, self.due) = (Some(latest.unwrap_or(first).payload.into()), Instant::now());
     }
 
+    /// A restored disk lowers the serial, and a new connection may have missed an announcement.
+    fn is_resting(&self, broker: &Broker, serial: u64) -> bool {
+        self.seen == Some((serial, connections(broker))) && Instant::now() < self.due
+    }
+
     async fn update(&mut self, relay: &mut Relay<'_>, broker: &Broker, target: &Target, mut serial: u64) {
-        // A restored disk lowers the serial, and a new connection may have missed an announcement.
-        let connection = broker.client.statistics().connects.load(Ordering::Relaxed);
-        if self.seen == Some((serial, connection)) && Instant::now() < self.due {
+        if self.is_resting(broker, serial) {
             return;
         }
+        let connection = connections(broker);
         let announced = self.announced.take();
         let was_announced = announced.is_some();
         let applied = apply_all(relay, broker, target, announced, &mut serial).await;
@@ -135,6 +150,10 @@ impl Feed {
             applied => _ = self.trouble.note(applied),
         }
     }
+}
+
+fn connections(broker: &Broker) -> u64 {
+    broker.client.statistics().connects.load(Ordering::Relaxed)
 }
 
 async fn apply_all(
@@ -204,6 +223,8 @@ impl Relay<'_> {
 
     async fn describe(&mut self) -> Result<DescribeDocumentsResponse> {
         let described = self.client().await?.describe_documents(DescribeDocumentsRequest {}).await;
-        Ok(described.map_err(self.daemon.failure())?.into_inner())
+        let described = described.map(tonic::Response::into_inner).map_err(self.daemon.failure());
+        self.serials.replace(described.iter().flat_map(|described| described.serials.clone()).collect());
+        described
     }
 }
