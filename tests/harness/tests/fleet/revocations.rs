@@ -1,6 +1,6 @@
 //! From the administrator to every node, through a broker that is not trusted.
 
-use std::{fs, time::Instant};
+use std::fs;
 
 use async_nats::HeaderMap;
 use ca2ad_api::v1::{DescribeDocumentsRequest, VerifyChainRequest};
@@ -102,13 +102,18 @@ async fn a_revocation_is_enforced_on_all_ten_nodes() {
     let (revoked, kept) = (fleet.chain(), fleet.chain());
     join_all(fleet.nodes.iter().map(|node| comes_to(node, &revoked, "ok"))).await;
 
-    let began = Instant::now();
-    fleet.revoke(std::slice::from_ref(&revoked)).await;
+    let serial = fleet.revoke(std::slice::from_ref(&revoked)).await;
     join_all(fleet.nodes.iter().map(|node| comes_to(node, &revoked, REVOKED))).await;
-    println!("from starting `fleet revoke` to the tenth refusal: {:?}", began.elapsed());
     for node in &fleet.nodes {
         assert_eq!(verdict(node, &kept).await, "ok");
     }
+    wait_for("the serial in the list of nodes", async || {
+        let listed = fleet.operate("nodes").await;
+        let has_it =
+            listed["nodes"].as_array()?.iter().filter(|node| node["serials"] == json!({"group:fleet": serial}));
+        (has_it.count() == 10).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

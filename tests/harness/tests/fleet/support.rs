@@ -46,12 +46,18 @@ impl Follower {
 
     /// Waits for the node's last entry, and requires that each came once and in order.
     pub async fn has_all_of(&mut self, node: &Node) {
+        let (log_id, expected) = self.reaches(node).await;
+        assert!(self.given[&log_id] == expected, "the stream gave other entries than the ledger has");
+    }
+
+    /// Waits for what is now the node's last entry. Returns its ledger as it was.
+    pub async fn reaches(&mut self, node: &Node) -> (LogId, Vec<Digest>) {
         let (log_id, expected) = (log_id(node).await, ledger(node).await);
         wait_for("the stream to have the ledger", async || {
             self.read().await;
             self.given.get(&log_id)?.contains(expected.last()?).then_some(())
         })
         .await;
-        assert!(self.given[&log_id] == expected, "the stream gave other entries than the ledger has");
+        (log_id, expected)
     }
 }

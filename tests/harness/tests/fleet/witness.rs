@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use crate::support::log_id;
 
 /// Its state is in the auditor's folder.
-struct Watcher {
+pub struct Watcher {
     process: Process,
-    key: WitnessKey,
+    pub key: WitnessKey,
 }
 
 impl Watcher {
-    async fn start(brokers: &Brokers, auditor: &Auditor) -> Self {
+    pub async fn start(brokers: &Brokers, auditor: &Auditor) -> Self {
         let mut command = brokers.ctl("witness", "witness --name witness.example/one");
         let process = Process::spawn(command.env("STATE_DIRECTORY", auditor.path("witness")));
         wait_for("the witness", async || process.stderr().contains("witnessing").then_some(())).await;
@@ -32,7 +32,7 @@ impl Watcher {
         Cosigned::from_note(&note, std::slice::from_ref(&self.key)).unwrap().pop()
     }
 
-    async fn cosigns_all_of(&self, auditor: &Auditor, node: &Node) -> Cosigned {
+    pub async fn cosigns_all_of(&self, auditor: &Auditor, node: &Node) -> Cosigned {
         let root = node.status().await.checkpoint.unwrap().root;
         let has_all = async || self.cosigned(auditor, node).await.filter(|cosigned| cosigned.root.to_string() == root);
         wait_for("a cosignature", has_all).await

@@ -1,0 +1,202 @@
+//! What others can put on the broker, and what the example's permissions keep them from.
+
+use std::fs;
+
+use async_nats::HeaderMap;
+use ca2ad_api::v1::ReadBatchRequest;
+use ca2ad_fleet::broker::{Broker, STREAM, subject};
+use ca2ad_ledger::{
+    checkpoint::Checkpoint,
+    entry::{Entry, leaf_hash},
+    event::{Boot, BootEvidence, Event, Inherited, boot_report_data},
+    stream::{Batch, Leaf, Message},
+};
+use ca2ad_profile::{
+    crypto::{Digest, SigningKey},
+    json::to_value,
+    offer::{self, Assurance},
+    text::to_b64u,
+};
+use ca2ad_tests::{Auditor, Brokers, Firmware, Node, Pair, Process, Scribe, call, task, wait_for};
+use serde_json::json;
+
+use crate::support::{Follower, log_id};
+
+async fn put(broker: &Broker, subject: String, message: Vec<u8>) {
+    broker.jetstream.publish(subject, message.into()).await.unwrap().await.unwrap();
+}
+
+/// What the node's sync service would publish from this index on, and where that ends.
+async fn batch_of(node: &Node, start_index: u64) -> (Vec<u8>, u64) {
+    let read = node.client("").read_batch(ReadBatchRequest { start_index }).await.unwrap();
+    (read.batch, read.end_index)
+}
+
+fn decode(bytes: &[u8]) -> Batch<'_> {
+    let Ok(Message::Batch(batch)) = Message::decode(bytes) else { panic!("it is no batch") };
+    batch
+}
+
+/// The batch with its last entry replaced, under a checkpoint that fits and that a stranger signed.
+fn resigned(bytes: &[u8], entry: &[u8], key: &SigningKey) -> Vec<u8> {
+    let mut batch = decode(bytes);
+    *batch.leaves.last_mut().unwrap() = Leaf::Entry(entry);
+    let mut tree = batch.before.clone();
+    batch.leaves.iter().for_each(|leaf| tree.push(leaf.hash()));
+    let checkpoint = Checkpoint::sign(batch.log_id, tree.size(), tree.root(), key);
+    Message::Batch(Batch { note: checkpoint.note(), ..batch }).encode()
+}
+
+/// A run that carries the log on from the end of this batch, under a stranger's key and the node's own identities.
+fn takeover(first: &[u8], last: &[u8]) -> Vec<u8> {
+    let (Leaf::Entry(boot), last, key) = (decode(first).leaves[0], decode(last), SigningKey::generate()) else {
+        panic!()
+    };
+    let Entry { event: Event::Boot(boot), time_ms, .. } = Entry::from_bytes(boot).unwrap() else { panic!() };
+    let inherited = Some(Inherited { checkpoint: last.note.to_owned(), authenticated: true });
+    let boot = Event::Boot(Boot { log_key: key.public(), inherited, ..*boot }.into());
+    let (entry, mut before) = (Entry::new(time_ms, None, boot).to_bytes().unwrap(), last.before.clone());
+    last.leaves.iter().for_each(|leaf| before.push(leaf.hash()));
+    let batch = Batch { before, leaves: vec![Leaf::Archived(leaf_hash(&entry))], ..last };
+    resigned(&Message::Batch(batch).encode(), &entry, &key)
+}
+
+#[tokio::test]
+async fn forged_reordered_and_malformed_messages_are_counted_and_hide_no_entry() {
+    let (brokers, pair) = tokio::join!(Brokers::start(1), Pair::start());
+    let (node, intruder) = (&pair.callee, brokers.connect("intruder").await);
+    let (log, mut batches, mut end) = (log_id(node).await, Vec::new(), 0);
+    for _ in 0..3 {
+        call(&pair.planner, &pair.researcher, task("search", b"tides"), None).await;
+        let (batch, next) = batch_of(node, end).await;
+        batches.push(batch);
+        end = next;
+    }
+    let stranger = SigningKey::generate();
+    let mut altered = batches[1].clone();
+    *altered.last_mut().unwrap() ^= 1;
+    let mut pruned = decode(&batches[1]);
+    pruned.leaves.iter_mut().for_each(|leaf| *leaf = Leaf::Archived(leaf.hash()));
+    // The signature alone is false: it has the real key's id.
+    let (real, fake) = (decode(&batches[1]).note, resigned(&batches[1], &[b'x'; 64], &stranger));
+    let (text, signature) = (decode(&fake).note.split_once("\n\n").unwrap().0, real.split_once("\n\n").unwrap().1);
+    let missigned = Message::Batch(Batch { note: &format!("{text}\n\n{signature}"), ..decode(&fake) }).encode();
+    let mut newer = batches[0].clone();
+    newer[11] = 2;
+    // All of it is there before the node's own messages, on the node's own subject.
+    for message in [
+        Vec::new(),
+        b"junk".to_vec(),
+        batches[0][..batches[0].len() - 1].to_vec(),
+        newer,
+        batches[2].clone(),
+        Message::Parts(vec![Digest::of(b"no such part")]).encode(),
+        Message::Part(b"of nothing").encode(),
+        batches[0].clone(),
+        altered,
+        missigned,
+        resigned(&batches[0], &[b'x'; 64], &stranger),
+        fake.clone(),
+        Message::Batch(pruned).encode(),
+        takeover(&batches[0], &batches[2]),
+        batches[0].clone(),
+    ] {
+        put(&intruder, subject("node-1", log), message).await;
+    }
+    put(&intruder, subject("node-1", "0".repeat(32)), batches[1].clone()).await;
+
+    let _sync = Process::spawn(&mut brokers.sync("node-1", node));
+    let mut auditor = Auditor::new(pair.root.public());
+    let size = async || node.status().await.checkpoint.unwrap().size;
+    // It goes on publishing while somebody else writes between its messages.
+    for _ in 0..2 {
+        put(&intruder, subject("node-1", log), b"more junk".to_vec()).await;
+        call(&pair.planner, &pair.researcher, task("search", b"tides"), None).await;
+        wait_for("the node's last entry", async || {
+            let (listed, size) = (brokers.ctl_ok("auditor", "nodes").await, size().await);
+            listed["nodes"].as_array()?.iter().find(|row| row["vouched"] == true && row["entries"] == size).map(drop)
+        })
+        .await;
+    }
+
+    let exported = brokers.ctl_ok("auditor", &format!("export --out {}", auditor.path("out").display())).await;
+    let counts = ["malformed", "newer", "forged", "waiting"].map(|name| exported["skipped"][name].as_u64().unwrap());
+    assert_eq!(counts, [6, 1, 3, 2], "{exported}");
+    auditor.export(node, "own", &[]);
+    let (own, bundle) = (fs::read(auditor.path("own")).unwrap(), format!("out/{log}.bundle"));
+    assert!(fs::read(auditor.path(&bundle)).unwrap() == own, "the stream gave another bundle than the node");
+    assert!(auditor.path(&format!("out/{log}.1.unvouched")).exists());
+    assert_eq!(fs::read_dir(auditor.path("out")).unwrap().count(), 2);
+    auditor.know("researcher", pair.researcher.key().await);
+    auditor.audit(&[&bundle]).assert_finds(&[], &["MISSING_BUNDLE"]);
+}
+
+#[tokio::test]
+async fn the_list_of_nodes_gives_no_more_assurance_than_the_evidence_bears_out() {
+    let (brokers, firmware) = (Brokers::start(1).await, Firmware::tdx());
+    let intruder = brokers.connect("intruder").await;
+    let Firmware::Tdx(guest) = &firmware else { unreachable!() };
+    let measurement = format!("sha384:{}", hex::encode(guest.quote.body.mrtd));
+    let attest = |boot: &mut Boot, report_data| {
+        let members = [(offer::RAW_EVIDENCE, firmware.sign(report_data)), (offer::COLLATERAL, firmware.collateral())];
+        let members = members.map(|(name, bytes)| (name.to_owned(), to_b64u(&bytes))).into();
+        boot.evidence = Some(BootEvidence { platform: "tdx".to_owned(), members });
+    };
+    let cases: [(&dyn Fn(&mut Boot), _); 3] = [
+        (&|_| {}, json!(["software", null])),
+        (&|boot| attest(boot, [0; 64]), json!(["software", null])),
+        (&|boot| attest(boot, boot_report_data(to_value(boot))), json!(["simulated", measurement])),
+    ];
+    for (backing, expected) in cases {
+        let mut scribe = Scribe::new("one\u{1b}[2J", &[]);
+        scribe.boot(|boot| {
+            backing(boot);
+            boot.assurance = Assurance::Hardware;
+        });
+        put(&intruder, subject("node-1", scribe.log_id), scribe.batch(0)).await;
+        let row = &brokers.ctl_ok("auditor", &format!("nodes --log {}", scribe.log_id)).await["nodes"][0];
+        assert_eq!(
+            (json!([row["assurance"], row["measurement"]]), &row["claimed_assurance"]),
+            (expected, &json!("hardware"))
+        );
+    }
+    for line in [format!("nodes --log {}", "0".repeat(32)), "trace nothing".to_owned()] {
+        let exit = Process::run(&mut brokers.ctl("auditor", &line)).await;
+        assert!(exit.code == Some(1) && exit.stdout.contains("NOT_FOUND"), "{exit:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_user_needs_a_certificate_from_the_users_ca_and_a_node_keeps_to_its_own_subject() {
+    let (brokers, others, node) = tokio::join!(Brokers::start(1), Brokers::start(1), Node::serving(json!({"one": {}})));
+    let refused = async |user| {
+        let exit = Process::run(&mut brokers.ctl(user, "nodes")).await;
+        assert!(exit.code == Some(1) && exit.stdout.contains("cannot connect to the broker"), "{user}: {exit:?}");
+    };
+    refused("unlisted").await;
+    // A certificate from another CA, and a server under another CA.
+    for (user, files) in [("witness", &["cert.pem", "key.pem"][..]), ("heartbeat", &["ca.pem"])] {
+        for file in files {
+            fs::copy(others.credentials(user).join(file), brokers.credentials(user).join(file)).unwrap();
+        }
+        refused(user).await;
+    }
+
+    let (log, neighbour) = (log_id(&node).await, brokers.connect("node-2").await);
+    let _sync = Process::spawn(&mut brokers.sync("node-1", &node));
+    Follower::new(&brokers).await.has_all_of(&node).await;
+    let consumer = format!("$JS.API.CONSUMER.CREATE.{STREAM}.mine.{}", subject("node-1", log));
+    let forbidden = [
+        (subject("node-1", log), "junk"),
+        ("$KV.ca2ad-documents.group.fleet.index".to_owned(), "junk"),
+        (format!("$JS.API.STREAM.MSG.GET.{STREAM}"), r#"{"seq": 1}"#),
+        (format!("$JS.API.STREAM.PURGE.{STREAM}"), ""),
+        (consumer, "{}"),
+    ];
+    let ask = async |(subject, body): (String, &'static str)| {
+        let answer = neighbour.client.request_with_headers(subject.clone(), HeaderMap::new(), body.into()).await;
+        assert!(answer.is_err(), "{subject}: {answer:?}");
+    };
+    futures_util::future::join_all(forbidden.map(ask)).await;
+    put(&neighbour, subject("node-2", log), b"its own subject".to_vec()).await;
+}
