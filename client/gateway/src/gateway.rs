@@ -3,13 +3,17 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use ca2ad_a2a::errors::{Error, Kind};
+use ca2ad_api::ERROR_DOMAIN;
 use ca2ad_client::{A2aError, Agent, Incoming, Ruling};
+use serde_json::json;
 use tokio::sync::OnceCell;
 
 use crate::{
     administration::Relay, backend::Backend, calls, config::Config, payments::SignedCarts, server::Client,
     sources::Sources,
 };
+
+const OVERLOADED: &str = "OVERLOADED";
 
 pub struct Gateway {
     pub config: Config,
@@ -54,7 +58,7 @@ impl Gateway {
         admitting
             .await
             .map_err(|_| Kind::Internal.error("the gateway is stopping").with_status(503))?
-            .map_err(daemon_failed)
+            .map_err(daemon_failed_early)
     }
 
     /// `None` if the daemon's config names no card.
@@ -62,7 +66,7 @@ impl Gateway {
         match self.daemon().await?.card().await {
             Ok(card) => Ok(Some(card)),
             Err(error) if error.code() == "NOT_FOUND" => Ok(None),
-            Err(error) => Err(daemon_failed(error)),
+            Err(error) => Err(daemon_failed_early(error)),
         }
     }
 }
@@ -70,12 +74,26 @@ impl Gateway {
 /// The cause names local paths, so only the log gets it.
 pub fn daemon_failed(error: ca2ad_client::Error) -> Error {
     // Any stranger can cause this one as often as it likes.
-    if error.code() == "OVERLOADED" {
+    if error.code() == OVERLOADED {
         tracing::debug!("the daemon is overloaded: {error}");
     } else {
         tracing::warn!(call = calls::current(), code = error.code(), "the daemon did not serve a request: {error}");
     }
     Kind::Internal.error(format_args!("the cA2A daemon did not serve the request: {}", error.code())).with_status(503)
+}
+
+/// For a step before which nothing has happened, so that an overload is safe to retry.
+pub fn daemon_failed_early(error: ca2ad_client::Error) -> Error {
+    if error.code() == OVERLOADED { overloaded(daemon_failed(error)) } else { daemon_failed(error) }
+}
+
+/// Tells the client that the same request can be sent again.
+pub fn overloaded(error: Error) -> Error {
+    error.with_info(ERROR_DOMAIN, OVERLOADED, json!({}))
+}
+
+pub fn is_overload(error: &Error) -> bool {
+    error.info.as_ref().is_some_and(|info| info["reason"] == OVERLOADED)
 }
 
 pub fn refused_by_daemon(error: A2aError) -> Error {

@@ -16,7 +16,7 @@ use crate::{
     config::Plain,
     exchange::{Exchange, Replies, Sender},
     front::Arrival,
-    gateway::{Gateway, daemon_failed, refused_by_daemon},
+    gateway::{Gateway, daemon_failed_early, refused_by_daemon},
     headers,
     respond::{self, Broken, Response, Sink},
     server::Client,
@@ -28,7 +28,7 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, arrival: Arrival) -> R
         return Err(Kind::ExtensionRequired.error(format_args!("this agent takes only calls under {}", message::URI)));
     }
     let negotiated = gateway.daemon().await?.negotiate(&headers).await;
-    let negotiated = negotiated.map_err(daemon_failed)?.map_err(refused_by_daemon)?;
+    let negotiated = negotiated.map_err(daemon_failed_early)?.map_err(refused_by_daemon)?;
     let sender = Sender::Plain(peer(&gateway, &client).await?);
 
     let (dialect, id, patience) = (request.dialect, request.id.clone(), gateway.config.limits.client_time);
@@ -55,7 +55,7 @@ pub async fn serve(gateway: Arc<Gateway>, client: Client, arrival: Arrival) -> R
 async fn peer(gateway: &Gateway, client: &Client) -> Result<Option<Peer>, Error> {
     let Some(certificate) = &client.certificate else { return Ok(None) };
     let certificate = Digest::of(certificate).to_string();
-    let known = gateway.daemon().await?.peer_with_certificate(&certificate).await.map_err(daemon_failed)?;
+    let known = gateway.daemon().await?.peer_with_certificate(&certificate).await.map_err(daemon_failed_early)?;
     Ok(known.map(|peer| Peer { name: peer.name, certificate }))
 }
 

@@ -15,7 +15,7 @@ use crate::{
     calls,
     config::Limits,
     front,
-    gateway::{Gateway, daemon_failed},
+    gateway::{Gateway, daemon_failed_early, is_overload},
     query,
     respond::{self, Response},
     sealed::Call,
@@ -51,7 +51,7 @@ pub async fn serve(gateway: Arc<Gateway>, mut client: Client, head: Parts, body:
 async fn offer(gateway: &Gateway, head: &Parts) -> Result<Verdict, Error> {
     match query::pairs(&head.uri).as_deref() {
         Some([(name, nonce)]) if name == "nonce" && (1..=limits::NONCE_CHARS).contains(&nonce.chars().count()) => {
-            Ok(Verdict::new(200, gateway.daemon().await?.offer(nonce).await.map_err(daemon_failed)?))
+            Ok(Verdict::new(200, gateway.daemon().await?.offer(nonce).await.map_err(daemon_failed_early)?))
         }
         _ => Err(bad_request(&format!("the query must be one nonce of 1 to {} characters", limits::NONCE_CHARS))),
     }
@@ -84,7 +84,7 @@ fn failure(error: Error) -> Verdict {
         None | Some(400 | 413) => (400, "BAD_REQUEST"),
         Some(404) => (404, "NOT_FOUND"),
         Some(status @ (408 | 501)) => (status, "BAD_REQUEST"),
-        Some(429) => (429, "OVERLOADED"),
+        Some(status) if is_overload(&error) => (status, "OVERLOADED"),
         Some(502) => (502, "AGENT_FAILED"),
         Some(status) => (status, "UNAVAILABLE"),
     };

@@ -13,7 +13,7 @@ use ca2ad_service::rate::Bucket;
 use hyper::HeaderMap;
 use ipnet::IpNet;
 
-use crate::{config::Limits, metrics::Metrics};
+use crate::{config::Limits, gateway::overloaded, metrics::Metrics};
 
 /// The usual allocation to one site, whose owner can use any address in it.
 const IPV6_PREFIX: u32 = 48;
@@ -278,7 +278,7 @@ impl From<Refusal> for Error {
             Refusal::OverShare => (429, "this address has its share of the gateway's requests"),
             Refusal::OverRate => (429, "this address is over its rate"),
         };
-        Kind::Internal.error(format_args!("{cause}; try again")).with_status(status)
+        overloaded(Kind::Internal.error(format_args!("{cause}; try again")).with_status(status))
     }
 }
 

@@ -164,10 +164,13 @@ fn check_receipt(
 }
 
 fn result_of(answer: Option<&Answer>) -> CallResult {
-    match answer.map(|answer| &answer.refusal) {
+    /// A gateway says these when it has lost its daemon or its agent, which may be after the admission.
+    const UNDECIDED: [&str; 2] = ["UNAVAILABLE", "AGENT_FAILED"];
+    match answer.map(|answer| (&answer.refusal, &answer.record)) {
         None => CallResult::Unknown,
-        Some(Some(_)) => CallResult::Refused,
-        Some(None) => CallResult::Accepted,
+        Some((Some((code, _)), None)) if UNDECIDED.contains(&code.as_str()) => CallResult::Unknown,
+        Some((Some(_), _)) => CallResult::Refused,
+        Some((None, _)) => CallResult::Accepted,
     }
 }
 
@@ -178,6 +181,7 @@ fn entries(pending: &Pending, answer: Option<&Answer>, seen: Option<&Seen>) -> V
         Some(Seen::Alarm(alarm)) => (None, Some(Event::Alarm(alarm.clone()))),
         Some(Seen::Unproven) | None => (None, None),
     };
+    let answer = answer.filter(|_| result_of(answer) != CallResult::Unknown);
     let refusal = answer.and_then(|answer| answer.refusal.as_ref());
     let outcome = event::Outcome {
         call_id: pending.call_id(),

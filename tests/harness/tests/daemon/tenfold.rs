@@ -1,12 +1,12 @@
 //! Input at ten times each limit, with the daemon under a memory cap. `--nocapture` shows how long each refusal took.
 
-use std::{convert::Infallible, fs, future::poll_fn, time::Instant};
+use std::{convert::Infallible, fs, future::poll_fn, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::{Full, StreamBody};
+use http_body_util::StreamBody;
 use hyper::body::Frame;
-use tokio::task::JoinSet;
+use tokio::{sync::Barrier, task::JoinSet};
 use tonic::{body::Body, client::GrpcService};
 
 use crate::{shares::counted, support::*};
@@ -186,8 +186,19 @@ async fn a_reader_that_asks_for_ten_times_its_bytes_and_reads_none_is_refused() 
     let page: usize = whole.entries(default()).await.iter().map(|entry| entry.json.len()).sum();
     assert!(250 * page > 100_000_000, "{page}");
 
-    let list = |_| post(whole.clone(), "LedgerService/ListEntries", Body::new(Full::new(Bytes::from(vec![0; 5]))));
-    let unread = (0..250).map(list).collect::<JoinSet<_>>().join_all().await;
+    // Every request is in before any ends, and so before the first reply is made.
+    let barrier = Arc::new(Barrier::new(251));
+    let list = |_| {
+        let barrier = barrier.clone();
+        let end = stream::once(async move { (barrier.wait().await, barrier.wait().await) }).filter_map(async |_| None);
+        let body = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(vec![0; 5])))]).chain(end);
+        post(whole.clone(), "LedgerService/ListEntries", Body::new(StreamBody::new(body)))
+    };
+    let lists: JoinSet<_> = (0..250).map(list).collect();
+    barrier.wait().await;
+    node.status().await;
+    barrier.wait().await;
+    let unread = lists.join_all().await;
     let faults: Vec<_> = unread.iter().filter_map(|response| fault_of(response.as_ref().unwrap())).collect();
     // The limit, the connection's window, and a reply for each of the reader's threads.
     assert!(faults.len() > 150, "{} replies were made", 250 - faults.len());

@@ -1,5 +1,6 @@
 //! The cA2A reference's three endpoints.
 
+use ca2ad_api::v1;
 use ca2ad_client::{Binding, Verdict};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -35,6 +36,28 @@ async fn both_task_endpoints_admit_and_the_capability_picks_the_route() {
             ("/docs", &json!("docs"))
         );
     }
+}
+
+#[tokio::test]
+async fn an_overloaded_daemon_is_a_refusal_to_retry_and_a_lost_one_leaves_the_outcome_unknown() {
+    let mut world = World::start_with(|setup| setup.callee.config["limits"] = json!({"handles": 1})).await;
+    let prepare =
+        async || world.prepare(&world.alice, task("search").binding(Binding::Reference).payload(SECRET)).await;
+    let (holding, early, late) = (prepare().await, prepare().await, prepare().await);
+    world.callee.client("researcher").decide(v1::Binding::Reference, &holding.request).await.unwrap();
+    for (mut call, code) in [(early, "OVERLOADED"), (late, "UNAVAILABLE")] {
+        if code == "UNAVAILABLE" {
+            world.callee.kill().await;
+        }
+        let answer = world.http("POST /ca2a/task", &[JSON], str::from_utf8(&call.request).unwrap()).await;
+        assert_eq!(answer.status, 503);
+        let outcome = call.finish(Verdict::new(answer.status, answer.text)).await.unwrap();
+        assert_eq!(outcome.accepted().unwrap_err().code, code);
+    }
+    let outcomes = v1::EntryFilter { kinds: vec!["outcome".into()], ..Default::default() };
+    let result = |entry: &v1::Entry| serde_json::from_slice::<Value>(&entry.json).unwrap()["body"]["result"].take();
+    let results: Vec<_> = world.callers.client("alice").entries(outcomes).await.iter().map(result).collect();
+    assert_eq!(results, ["refused", "unknown"]);
 }
 
 #[tokio::test]

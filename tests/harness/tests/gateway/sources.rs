@@ -147,7 +147,9 @@ async fn a_source_over_its_rate_leaves_anothers_and_the_administrators() {
     let world = limited(json!({"source_requests_per_second": 5})).await;
     let forwarded = |address| [("X-Forwarded-For", address)];
     let over = async || ask(&world, 8, CARD, &forwarded("192.0.2.1")).await.filter(|answer| answer.status == 429);
-    assert_has(&wait_for("a refusal", over).await.text, "over its rate");
+    let refusal = wait_for("a refusal", over).await;
+    assert_has(&refusal.text, "over its rate");
+    assert_eq!(refusal.json()["error"]["details"][1]["reason"], "OVERLOADED");
     assert_eq!(ask(&world, 8, CARD, &forwarded("192.0.2.2")).await.unwrap().status, 200);
 
     let world = limited(json!({})).await;

@@ -78,7 +78,8 @@ pub async fn soak(length: Duration) -> Result<Vec<String>> {
     }
     let names = ["callee's daemon", "gateway", "callers' daemon"];
     failures.extend(memory.iter().zip(names).filter_map(|(series, name)| series.judge(name)));
-    failures.extend(lost(&servers.callee, &["admission", "refusal"], "/body/link/record/record_id", &state.decided).await?);
+    failures
+        .extend(lost(&servers.callee, &["admission", "refusal"], "/body/link/record/record_id", &state.decided).await?);
     failures.extend(lost(&servers.callers, &["outcome"], "/body/call_id", &state.finished).await?);
     failures.extend(audit(&servers, &world).await);
     Ok(failures)
