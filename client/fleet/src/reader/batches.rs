@@ -32,12 +32,15 @@ pub struct Batches {
     /// Whether the last fetch found all that it asked for.
     is_behind: bool,
     /// The sequence of each part. The broker holds its bytes until a list asks for them.
-    parts: HashMap<Digest, u64>,
+    parts: HashMap<PartId, u64>,
     /// The sequences of lists, by a part that they lack.
-    wanted: HashMap<Digest, Vec<u64>>,
+    wanted: HashMap<PartId, Vec<u64>>,
     /// The lists for which that part has come.
     completed: Vec<u64>,
 }
+
+/// The log on whose subject a part is, and its digest. A reader of one log must find what a reader of all does.
+type PartId = (Option<LogId>, Digest);
 
 /// A message's sequence and digest.
 pub type Place = (u64, Digest);
@@ -133,8 +136,9 @@ impl Batches {
         let Some(stored) = self.fetched.pop_front() else { return Ok(Step::End) };
         let (sequence, digest) = (stored.sequence, Digest::of(&stored.bytes));
         let step = if let Ok(Message::Part(_)) = Message::decode(&stored.bytes) {
-            self.parts.insert(digest, sequence);
-            self.completed.extend(self.wanted.remove(&digest).unwrap_or_default());
+            let id = (log_of(&stored.subject), digest);
+            self.parts.insert(id, sequence);
+            self.completed.extend(self.wanted.remove(&id).unwrap_or_default());
             Step::Piece
         } else {
             self.join_or_wait(stored).await?
@@ -188,19 +192,21 @@ impl Batches {
     }
 
     /// The message itself, or if it is a list the batch that it names, or else a part that the stream lacks.
-    async fn join(&self, stored: Stored) -> Result<std::result::Result<Whole, Digest>> {
+    async fn join(&self, stored: Stored) -> Result<std::result::Result<Whole, PartId>> {
         let mut whole =
             Whole { sequence: stored.sequence, stored_at: stored.time, subject: stored.subject, bytes: stored.bytes };
         let Ok(Message::Parts(digests)) = Message::decode(&whole.bytes) else { return Ok(Ok(whole)) };
-        if let Some(missing) = digests.iter().find(|digest| !self.parts.contains_key(digest)) {
-            return Ok(Err(*missing));
+        let log = log_of(&whole.subject);
+        if let Some(missing) = digests.iter().find(|digest| !self.parts.contains_key(&(log, **digest))) {
+            return Ok(Err((log, *missing)));
         }
         whole.bytes.clear();
         for digest in digests {
-            let part = self.fetch_exactly(self.parts[&digest]).await?.filter(|part| Digest::of(&part.bytes) == digest);
+            let part =
+                self.fetch_exactly(self.parts[&(log, digest)]).await?.filter(|part| Digest::of(&part.bytes) == digest);
             match part.as_ref().map(|part| Message::decode(&part.bytes)) {
                 Some(Ok(Message::Part(bytes))) => whole.bytes.extend_from_slice(bytes),
-                _ => return Ok(Err(digest)),
+                _ => return Ok(Err((log, digest))),
             }
             if whole.bytes.len() > MAX_BATCH_BYTES {
                 break;
@@ -208,4 +214,8 @@ impl Batches {
         }
         Ok(Ok(whole))
     }
+}
+
+fn log_of(subject: &str) -> Option<LogId> {
+    broker::parse_subject(subject).map(|(_, log_id)| log_id)
 }

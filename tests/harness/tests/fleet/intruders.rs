@@ -104,6 +104,10 @@ async fn forged_reordered_and_malformed_messages_are_counted_and_hide_no_entry()
         put(&intruder, subject("node-1", log), message).await;
     }
     put(&intruder, subject("node-1", "0".repeat(32)), batches[1].clone()).await;
+    // A list whose part is on another log's subject, where a reader of this log alone would not find it.
+    let part = Message::Part(&takeover(&batches[0], &batches[2])).encode();
+    put(&intruder, subject("node-1", log), Message::Parts(vec![Digest::of(&part)]).encode()).await;
+    put(&intruder, subject("node-1", "0".repeat(32)), part).await;
 
     let _sync = Process::spawn(&mut brokers.sync("node-1", node));
     let mut auditor = Auditor::new(pair.root.public());
@@ -121,7 +125,7 @@ async fn forged_reordered_and_malformed_messages_are_counted_and_hide_no_entry()
 
     let exported = brokers.ctl_ok("auditor", &format!("export --out {}", auditor.path("out").display())).await;
     let counts = ["malformed", "newer", "forged", "waiting"].map(|name| exported["skipped"][name].as_u64().unwrap());
-    assert_eq!(counts, [6, 1, 3, 2], "{exported}");
+    assert_eq!(counts, [6, 1, 3, 3], "{exported}");
     auditor.export(node, "own", &[]);
     let (own, bundle) = (fs::read(auditor.path("own")).unwrap(), format!("out/{log}.bundle"));
     assert!(fs::read(auditor.path(&bundle)).unwrap() == own, "the stream gave another bundle than the node");
