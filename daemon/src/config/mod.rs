@@ -17,7 +17,11 @@ use std::{
 
 pub use administrator::{Administrator, HeartbeatConfig};
 pub use agent::{AgentConfig, DelegationBounds, PeerConfig};
-use ca2ad_profile::{crypto::Digest, json, text::quoted};
+use ca2ad_profile::{
+    crypto::Digest,
+    json,
+    text::{pasted, quoted},
+};
 pub use evidence_policy::EvidencePolicy;
 pub use grants::{Grants, Rights, Verb};
 pub use payments::{PaymentsConfig, Verifier};
@@ -116,9 +120,12 @@ impl Default for Limits {
 }
 
 impl Config {
-    /// Every fault is `CONFIG_ERROR`, and names the file.
+    /// Every fault is `CONFIG_ERROR`, names the file, and is safe to print.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(path).map_err(|fault| Reason::Config.because(format_args!("{}: {fault}", path.display())))
+        let shown = |c: char| if c.is_ascii_graphic() { c.to_string() } else { c.escape_debug().to_string() };
+        Self::read(path).map_err(|fault| {
+            Reason::Config.because(format!("{}: {fault}", path.display()).chars().map(shown).collect::<String>())
+        })
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -198,11 +205,11 @@ impl Config {
 
 /// One line, where the parser's own rendering takes several and repeats the file's text raw.
 fn locate(text: &str, cause: &toml::de::Error) -> String {
-    let shown = |c: char| if c.is_ascii_graphic() { c.to_string() } else { c.escape_debug().to_string() };
-    let message: String = cause.message().chars().take(1000).map(shown).collect();
+    let message: String = cause.message().chars().take(1000).collect();
     match cause.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
         Some(before) => {
             let line = before.matches('\n').count();
+            let message = message + &pasted(text.lines().nth(line).unwrap_or_default());
             // A line that does not look like TOML may be a key, in a file that was named by mistake.
             match text.lines().nth(line).filter(|found| found.contains(['=', '[', '"'])) {
                 Some(found) => format!("line {}, {}: {message}", line + 1, quoted(found.trim())),

@@ -6,7 +6,7 @@ use ca2ad_evidence::{Assurance, Hex, limits::POLICY_BYTES};
 use ca2ad_ledger::cosignature::{Cosigned, WitnessKey};
 use ca2ad_profile::{
     crypto::PublicKey,
-    text::{quoted, without_bom},
+    text::{fault_at, quoted, without_bom},
 };
 use serde::Deserialize;
 
@@ -132,10 +132,7 @@ fn parse(bytes: &[u8]) -> Result<File, String> {
     }
     let text = str::from_utf8(without_bom(bytes)).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or("the policy is not UTF-8; save it as UTF-8")?;
-    toml::from_str(text).map_err(|fault| {
-        let before = fault.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("line {}: {}", before.matches('\n').count() + 1, fault.message())
-    })
+    toml::from_str(text).map_err(|fault| fault_at(text, fault.span().unwrap_or_default().start, fault.message()))
 }
 
 fn gap(name: &str) -> Result<Code, String> {

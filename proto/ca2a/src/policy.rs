@@ -7,7 +7,8 @@ use cedar_policy::{
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Code, Error, Result, chain::Chain, credential::Scope, crypto::Digest, error::ensure, json, limits, offer::Assurance,
+    Code, Error, Result, chain::Chain, credential::Scope, crypto::Digest, error::ensure, json, limits,
+    offer::Assurance, text,
 };
 
 #[derive(Debug, Clone)]
@@ -139,8 +140,8 @@ fn schema(policies: &PolicySet) -> Result<Schema> {
 
 fn invalid(source: &str, cause: &dyn miette::Diagnostic) -> Error {
     let offset = cause.labels().and_then(|mut labels| labels.next()).map(|label| label.offset());
-    match offset.and_then(|offset| source.get(..offset)) {
-        Some(before) => config_error(format_args!("line {}: {cause}", before.matches('\n').count() + 1)),
+    match offset {
+        Some(offset) => config_error(text::fault_at(source, offset, &cause.to_string().replace(char::is_control, " "))),
         None => config_error(cause),
     }
 }

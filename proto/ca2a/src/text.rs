@@ -33,6 +33,26 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
+/// A parser's complaint about this offset of a file, safe to print. It leaves out the line, which may hold a key.
+#[doc(hidden)]
+pub fn fault_at(text: &str, offset: usize, message: &str) -> String {
+    let number = text.get(..offset).unwrap_or_default().matches('\n').count();
+    let message = if message.contains(char::is_control) { quoted(message) } else { message.to_owned() };
+    format!("line {}: {message}{}", number + 1, pasted(text.lines().nth(number).unwrap_or_default()))
+}
+
+/// The end of a message about this line, if it has what a paste brings along and an editor may not show.
+#[doc(hidden)]
+pub fn pasted(line: &str) -> String {
+    let is_hidden = |c: char| !c.is_ascii_graphic() && c != '\t' && c.escape_debug().len() > 1;
+    match line.chars().find(|&c| is_hidden(c) || ('\u{2018}'..='\u{201f}').contains(&c)) {
+        _ if line.trim_start().starts_with("```") => "; the line is a Markdown fence".to_owned(),
+        Some(c) if is_hidden(c) => format!("; the line has the invisible character U+{:04X}", u32::from(c)),
+        Some(_) => "; the line has a curly quote".to_owned(),
+        None => String::new(),
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("expected {expected}, found {found}")]
 pub struct Misspelt {

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ca2ad_ap2::limits::CART_AUDIENCES;
 use ca2ad_profile::{
     limits,
-    text::{quoted, without_bom},
+    text::{fault_at, quoted, without_bom},
 };
 use ipnet::IpNet;
 pub use route::Route;
@@ -221,13 +221,9 @@ fn read_text(path: &Path) -> Result<String> {
 
 /// Gives the line's number and not its text, which may be a key if the wrong file was named.
 fn locate(text: &str, cause: &toml::de::Error) -> anyhow::Error {
-    let message = match cause.message() {
-        message if message.contains(char::is_control) => quoted(message),
-        message => message.to_owned(),
-    };
-    match cause.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start)) {
-        Some(before) => anyhow!("line {}: {message}", before.matches('\n').count() + 1),
-        None => anyhow!(message),
+    match cause.span().filter(|span| span.end > 0) {
+        Some(span) => anyhow!(fault_at(text, span.start, cause.message())),
+        None => anyhow!(cause.message().escape_debug().to_string()),
     }
 }
 

@@ -9,26 +9,34 @@ use crate::{
     Code, Result,
     error::ensure,
     limits,
-    text::{quoted, without_bom},
+    text::{pasted, quoted, without_bom},
 };
 
 /// Reads wire bytes. Every fault is `BAD_REQUEST`.
 pub fn parse(bytes: &[u8], max_bytes: usize) -> Result<Value> {
     ensure!(bytes.len() <= max_bytes, BadRequest, "the JSON is {} bytes, over the limit of {max_bytes}", bytes.len());
-    let mut reader = serde_json::Deserializer::from_slice(bytes);
-    Strict { depth: 0, values: &Cell::new(0) }
-        .deserialize(&mut reader)
-        .and_then(|value| reader.end().map(|()| value))
-        .map_err(|cause| Code::BadRequest.error(format_args!("invalid JSON: {cause}")))
+    read(bytes).map_err(|cause| Code::BadRequest.error(format_args!("invalid JSON: {cause}")))
 }
 
 /// Reads a document that a person may have saved from an editor.
 pub fn parse_file(bytes: &[u8]) -> Result<Value> {
     let limit = limits::MESSAGE_BYTES;
     ensure!(bytes.len() <= limit, BadRequest, "the document is over the limit of {limit} bytes");
-    let is_text = str::from_utf8(bytes).is_ok_and(|text| !text.contains('\0'));
-    ensure!(is_text, BadRequest, "the document is not UTF-8; save it as UTF-8");
-    parse(without_bom(bytes), limit)
+    let text = str::from_utf8(without_bom(bytes)).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| Code::BadRequest.error("the document is not UTF-8; save it as UTF-8"))?;
+    ensure!(!text.trim().is_empty(), BadRequest, "invalid JSON: the document is empty");
+    read(text.as_bytes()).map_err(|cause| {
+        let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
+        let rest = line.get(cause.column().saturating_sub(1)..).unwrap_or_default();
+        let is_comment = ["//", "/*", "#"].iter().any(|start| rest.starts_with(start));
+        let hint = if is_comment { "; JSON has no comments".to_owned() } else { pasted(line) };
+        Code::BadRequest.error(format_args!("invalid JSON: {cause}{hint}"))
+    })
+}
+
+fn read(bytes: &[u8]) -> serde_json::Result<Value> {
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    Strict { depth: 0, values: &Cell::new(0) }.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value))
 }
 
 #[derive(Clone, Copy)]

@@ -149,6 +149,15 @@ fn a_saved_file_may_have_a_byte_order_mark_and_must_be_utf8() {
     for utf16 in [&b"\xff\xfe[\0]\0"[..], b"[\0]\0"] {
         assert_refused(json::parse_file(utf16), Code::BadRequest, "save it as UTF-8");
     }
+    for (pasted, cause) in [
+        (" \n", "the document is empty"),
+        ("```json\n{}\n```", "the line is a Markdown fence"),
+        ("{\n  \"a\": 1 // one\n}", "JSON has no comments"),
+        ("{\n\u{a0}\"a\": 1}", "the invisible character U+00A0"),
+        ("{“a”: 1}", "a curly quote"),
+    ] {
+        assert_refused(json::parse_file(pasted.as_bytes()), Code::BadRequest, cause);
+    }
 }
 
 #[test]

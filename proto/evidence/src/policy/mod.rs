@@ -6,7 +6,7 @@ mod tdx;
 
 use std::fmt::Display;
 
-use ca2ad_profile::text::{quoted, without_bom};
+use ca2ad_profile::text::{fault_at, quoted, without_bom};
 pub use pin::Pinned;
 use serde::{Deserialize, Deserializer, de};
 pub(crate) use snp::{Floor, SnpPolicy};
@@ -37,8 +37,7 @@ impl Policy {
         let text = str::from_utf8(without_bom(bytes)).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| Invalid("the policy is not UTF-8; save it as UTF-8".to_owned()))?;
         let policy: Self = toml::from_str(text).map_err(|fault| {
-            let before = fault.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            Invalid(printable(format_args!("line {}: {}", before.matches('\n').count() + 1, fault.message())))
+            Invalid(printable(fault_at(text, fault.span().unwrap_or_default().start, fault.message())))
         })?;
         policy.check()?;
         Ok(policy)

@@ -91,6 +91,9 @@ fn a_policy_is_read_as_people_save_it_or_refused_with_the_cause() {
     );
     for (text, cause) in [
         (format!("allow_gaps = []\n{good}"), "line 1: unknown field `allow_gaps`"),
+        (format!("```toml\n{good}```"), "the line is a Markdown fence"),
+        (good.replace("assurance = ", "assurance =\u{a0}"), "the invisible character U+00A0"),
+        (good.replace("\"software\"", "“software”"), "the line has a curly quote"),
         (format!("allowed_gaps = [\"LOG_FORKED\"]\n{good}"), "'LOG_FORKED' is not a gap"),
         (format!("evidence_policies = [\"absent.toml\"]\n{good}"), "absent.toml"),
         (good.replace("assurance = \"software\"", ""), "hardware assurance needs evidence_policies"),

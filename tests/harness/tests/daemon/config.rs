@@ -70,6 +70,7 @@ async fn a_bad_value_is_refused_with_its_cause() {
         ("/agents/one", json!({"trace_subject": "https://example.org"}), "trace_subject"),
         ("/agents/one", json!({"allow": ["search"], "cedar": "good.cedar"}), "cedar"),
         ("/agents/one", json!({"cedar": "absent.cedar"}), "absent.cedar"),
+        ("/agents/one", json!({"cedar": "policies\new.cedar"}), r"policies\new.cedar"),
         ("/agents/one", json!({"cedar": "broken.cedar"}), "broken.cedar"),
         ("/agents/one", json!({"cedar": "nosy.cedar"}), "salary"),
         ("/agents", json!({"one": {}, "two words": {}}), "two words"),

@@ -36,6 +36,7 @@ async fn a_bad_config_exits_1_and_names_the_cause() {
     let cases = [
         (changed("plain = \"refuse\"", ""), "say what becomes of requests without cA2A"),
         (changed("plain", "plian"), "line 3: unknown field `plian`"),
+        (changed("plain = ", "plain =\u{a0}"), "the invisible character U+00A0"),
         (changed("http://127.0.0.1", "http://192.0.2.1"), "must be a loopback one"),
         (changed("9999", "9999/a2a"), "paths belong in [[routes]]"),
         (changed("\"/\"", "\"a2a\""), "route 1: 'a2a' is not a path"),
