@@ -17,9 +17,8 @@ fn every_seed_passes_every_check() {
 #[test]
 fn the_committed_inputs_find_nothing() {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus");
-    for folder in fs::read_dir(corpus).unwrap().map(Result::unwrap) {
-        let target = TARGETS.iter().find(|target| folder.file_name() == target.name).expect("a target's folder");
-        for file in fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
+    for target in &TARGETS {
+        for file in fs::read_dir(corpus.join(target.name)).unwrap().map(Result::unwrap) {
             println!("{}", file.path().display());
             target.run(&fs::read(file.path()).unwrap());
         }

@@ -9,7 +9,8 @@ import json
 import os
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import Counter
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from io import StringIO
 from random import Random
 
 import pytest
@@ -90,6 +91,8 @@ def compare(judge):
         ours, theirs, changes = judge(seed)
         if ours is not None and ours != theirs:
             faults.append(f"seed {seed}, {changes}: ca2ad gave {ours}, and the reference {theirs or 'refused'}")
+        if theirs and not ours:
+            print(f"Stricter at seed {seed}: {changes}")
         outcomes["both" if ours else "only the reference" if theirs else "neither"] += 1
     print(f"Accepted by: {dict(outcomes)}")
     assert not faults, "\n".join(faults)
@@ -150,7 +153,7 @@ def test_we_admit_no_message_that_the_reference_refuses(world, binding):
     def write(seed, audience, challenge):
         message = new_message(seed, audience, challenge)
         random, changes = mutated(f"{binding} {seed}", message, lambda message: sign_message(message, audience))
-        return spell(message, random), changes
+        return spell(message, random, changes), changes
 
     def judge(seed):
         ours = theirs = None
@@ -235,21 +238,20 @@ def sign_files(files):
 
 
 @pytest.mark.parametrize("verb", ["verify-chain", "verify-dag", "verify-lineage"])
-def test_we_verify_no_file_that_the_reference_refuses(world, capsys, verb):
+def test_we_verify_no_file_that_the_reference_refuses(world, verb):
     def judge(seed):
         files = new_files(verb)
         random, changes = mutated(f"{verb} {seed}", files, sign_files)
         arguments = [verb, "--trusted-root-issuer", ROOT, "--at-time", str(NOW)]
         arguments += ["--structural-only"] * (verb == "verify-dag")
         for flag in new_files(verb):
-            (world.folder / flag).write_bytes(spell(files.get(flag), random))
+            (world.folder / flag).write_bytes(spell(files.get(flag), random, changes))
             arguments += [f"--{flag}", str(world.folder / flag)]
 
         done, status = run("ca2actl", *arguments), None
         assert done.returncode in (0, 1), f"seed {seed}, {changes}: {done.stderr}"
-        with suppress(Exception):
+        with suppress(Exception), redirect_stdout(printed := StringIO()):
             status = cli.main(arguments)
-        printed = capsys.readouterr().out
-        return done.stdout if done.returncode == 0 else None, printed if status == 0 else None, changes
+        return done.stdout if done.returncode == 0 else None, printed.getvalue() if status == 0 else None, changes
 
     compare(judge)

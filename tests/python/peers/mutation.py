@@ -58,7 +58,7 @@ def rename(document: Any, random: Random) -> str:
     return f"every {old!r} = {before + old + after!r}"
 
 
-def spell(document: Any, random: Random) -> bytes:
+def spell(document: Any, random: Random, changes: list[str]) -> bytes:
     text = json.dumps(document, ensure_ascii=random.random() < 0.5, indent=random.choice([None, 1, "\t"]))
     if random.random() < 0.1:
         old, new = random.choice(
@@ -66,4 +66,5 @@ def spell(document: Any, random: Random) -> bytes:
              ('"depth"', '"depth": 5, "depth"'), ('"scope"', '"\\u0073cope"'), ("null", "Null"), ("]", ",]")]
         )  # fmt: skip
         text = text.replace(old, new)
+        changes.append(f"{old!r} written {new!r}")
     return text.encode(errors="surrogatepass")
