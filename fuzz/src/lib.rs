@@ -21,6 +21,8 @@ mod fields;
 #[allow(dead_code)]
 #[path = "../../client/gateway/src/headers.rs"]
 mod headers;
+#[path = "../../client/gateway/src/proxies.rs"]
+mod proxies;
 #[allow(dead_code)]
 #[path = "../../client/gateway/src/query.rs"]
 mod query;
@@ -33,9 +35,6 @@ mod samples;
 #[allow(dead_code)]
 #[path = "../../client/cli/src/show.rs"]
 mod show;
-#[allow(dead_code)]
-#[path = "../../client/gateway/src/sources.rs"]
-mod sources;
 #[path = "../../client/cli/src/values.rs"]
 mod values;
 

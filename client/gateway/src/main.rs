@@ -18,6 +18,7 @@ mod metrics;
 mod owner;
 mod payments;
 mod plain;
+mod proxies;
 mod query;
 mod reference;
 mod request;

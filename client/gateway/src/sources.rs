@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     mem,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv6Addr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -13,7 +13,7 @@ use ca2ad_service::rate::Bucket;
 use hyper::HeaderMap;
 use ipnet::IpNet;
 
-use crate::{config::Limits, gateway::overloaded, metrics::Metrics};
+use crate::{config::Limits, gateway::overloaded, metrics::Metrics, proxies::Proxies};
 
 /// The usual allocation to one site, whose owner can use any address in it.
 const IPV6_PREFIX: u32 = 48;
@@ -43,7 +43,7 @@ type Amounts = [usize; 3];
 pub struct Sources {
     pub metrics: Metrics,
     limits: Limits,
-    proxies: Vec<IpNet>,
+    proxies: Proxies,
     table: Mutex<Table>,
 }
 
@@ -80,16 +80,16 @@ impl Sources {
     pub fn new(limits: Limits, proxies: Vec<IpNet>) -> Arc<Self> {
         let table =
             Table { total: Amounts::default(), rows: HashMap::new(), swept: Instant::now(), warned: None, refusals: 0 };
-        Arc::new(Self { metrics: Metrics::default(), limits, proxies, table: table.into() })
+        Arc::new(Self { metrics: Metrics::default(), limits, proxies: Proxies(proxies), table: table.into() })
     }
 
     pub fn connect(self: &Arc<Self>, peer: IpAddr) -> Result<Place, Refusal> {
-        let mut place = self.place((!self.is_proxy(peer)).then(|| Source::of(peer)));
+        let mut place = self.place((!self.proxies.has(peer)).then(|| Source::of(peer)));
         place.take(Resource::Connections, 1).map(|()| place)
     }
 
     pub fn request(self: &Arc<Self>, peer: IpAddr, headers: &HeaderMap) -> Result<Place, Refusal> {
-        let mut place = self.place(self.sender(peer, headers).map(Source::of));
+        let mut place = self.place(self.proxies.sender(peer, headers).map(Source::of));
         place.take(Resource::Requests, 1)?;
         place.check_bytes().map(|()| place)
     }
@@ -112,24 +112,6 @@ impl Sources {
 
     fn place(self: &Arc<Self>, source: Option<Source>) -> Place {
         Place { sources: self.clone(), source, held: Amounts::default() }
-    }
-
-    /// Each proxy appends the address that it saw, so only the end of the list is not the client's own word.
-    fn sender(&self, peer: IpAddr, headers: &HeaderMap) -> Option<IpAddr> {
-        if !self.is_proxy(peer) {
-            return Some(peer);
-        }
-        let lines = headers.get_all("x-forwarded-for").iter().rev();
-        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')).map(|hop| {
-            let hop = str::from_utf8(hop).ok()?.trim();
-            hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
-        });
-        // What cannot be read counts as the proxy's own.
-        hops.find(|hop| hop.is_none_or(|hop| !self.is_proxy(hop))).map(|hop| hop.unwrap_or(peer))
-    }
-
-    fn is_proxy(&self, address: IpAddr) -> bool {
-        self.proxies.iter().any(|network| network.contains(&address.to_canonical()))
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {

@@ -19,8 +19,8 @@ use prost_types::value::Kind as ProtoKind;
 use serde_json::{Value, json};
 
 use crate::{
-    Case, Printable, attached, byte_seeds, committed, config::Limits, headers, json_seeds, parse, query,
-    request::Request, signer::KEYS, sources::Sources, text,
+    Case, Printable, attached, byte_seeds, committed, headers, json_seeds, parse, proxies::Proxies, query,
+    request::Request, signer::KEYS, text,
 };
 
 pub const CASES: &[Case] = &[
@@ -251,13 +251,13 @@ fn negotiate(bytes: &[u8]) -> Option<()> {
 
 /// `X-Forwarded-For` lines from a proxy. What a client put before them must not change whose request it is.
 fn forwarded_for(bytes: &[u8]) -> Option<()> {
-    let sources = Sources::new(Limits::default(), vec!["10.0.0.0/8".parse().unwrap()]);
+    let proxies = Proxies(vec!["10.0.0.0/8".parse().unwrap()]);
     let source = |lines: &[u8]| {
         let mut headers = HeaderMap::new();
         for line in lines.split(|byte| *byte == b'\n') {
             headers.append("x-forwarded-for", HeaderValue::from_bytes(line).ok()?);
         }
-        sources.request([10, 0, 0, 1].into(), &headers).unwrap().source()
+        proxies.sender([10, 0, 0, 1].into(), &headers)
     };
     let found = source(bytes)?;
     assert_eq!(source(&[b"198.51.100.1,", bytes].concat()), Some(found));
