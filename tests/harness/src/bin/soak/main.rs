@@ -24,7 +24,7 @@ struct Arguments {
     #[arg(long)]
     only_soak: bool,
     /// Of the p99's measurement. Each has 200 calls alone and 200 beside the flood
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }
 
