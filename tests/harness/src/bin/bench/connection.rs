@@ -1,6 +1,6 @@
 //! One client's way to a server. It does as little as it can, since it shares the processors with that server.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ca2ad_api::v1::{AdmitRequest, Binding, OfferRequest, ReleaseRequest, admit_response::Decision};
@@ -8,17 +8,25 @@ use ca2ad_tests::{Client, Fault};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    time::timeout,
 };
 
 pub enum Address {
     Daemon { socket: PathBuf, agent: &'static str },
-    Http(SocketAddr),
+    Http(Http),
+}
+
+#[derive(Clone, Copy)]
+pub struct Http {
+    pub address: SocketAddr,
+    /// Its listen queue overflows, so the kernel resets or forgets some connections, and their clients try again.
+    pub overflows: bool,
 }
 
 /// A daemon's client keeps its connection. The reference speaks HTTP/1.0, and so has one for each request.
 pub enum Connection {
     Daemon(Box<Client>),
-    Http(SocketAddr),
+    Http(Http),
 }
 
 /// What came of a task.
@@ -33,7 +41,7 @@ impl Address {
     pub fn connect(&self) -> Connection {
         match self {
             Self::Daemon { socket, agent } => Connection::Daemon(Client::new(socket).named(agent).into()),
-            Self::Http(address) => Connection::Http(*address),
+            Self::Http(server) => Connection::Http(*server),
         }
     }
 }
@@ -45,9 +53,9 @@ impl Connection {
                 let request = OfferRequest { nonce: nonce.to_owned(), ..Default::default() };
                 Ok(client.offer(request).await.map_err(failed)?.offer)
             }
-            Self::Http(address) => {
+            Self::Http(server) => {
                 let request = format!("GET /.well-known/ca2a/channel?nonce={nonce} HTTP/1.0\r\n\r\n");
-                match http(*address, request.as_bytes()).await? {
+                match server.send(request.as_bytes()).await? {
                     Answer { status: 200, body, .. } => Ok(body),
                     Answer { status, body, .. } => bail!("a handshake got {status}: {}", body.escape_ascii()),
                 }
@@ -78,7 +86,7 @@ impl Connection {
                 let verdict = admitted.verdict.context("the admission has no verdict")?;
                 Ok(Answer { status: verdict.http_status.try_into()?, body: verdict.body, payload: admitted.payload })
             }
-            Self::Http(address) => http(*address, &message).await,
+            Self::Http(server) => server.send(&message).await,
         }
     }
 
@@ -88,6 +96,20 @@ impl Connection {
             client.release(ReleaseRequest { all: true, ..Default::default() }).await.map_err(failed)?;
         }
         Ok(())
+    }
+}
+
+impl Http {
+    async fn send(&self, request: &[u8]) -> Result<Answer> {
+        // Allows TCP's first retry, after a second. Its later ones would add minutes.
+        const PATIENCE: Duration = Duration::from_millis(1500);
+        const RETRIES: usize = 20;
+        for _ in 0..if self.overflows { RETRIES } else { 0 } {
+            if let Ok(Ok(answer)) = timeout(PATIENCE, http(self.address, request)).await {
+                return Ok(answer);
+            }
+        }
+        http(self.address, request).await
     }
 }
 

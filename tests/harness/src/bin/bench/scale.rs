@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::{
     caller::Caller,
-    connection::{Address, failed},
+    connection::{Address, Http, failed},
     figures::{Spread, table},
     filler::{self, Known},
     load,
@@ -191,7 +191,8 @@ async fn start_reference(daemon: &Daemon, caller: &Caller) -> Result<f64> {
         (TcpStream::connect(address).is_ok() || !process.is_running()).then_some(())
     })
     .await;
-    let target = Target { address: Address::Http(address), pids: Vec::new(), node: None, backend: None };
+    let address = Address::Http(Http { address, overflows: false });
+    let target = Target { address, pids: Vec::new(), node: None, backend: None };
     load::warm_up(&target, caller, busy(Server::Reference, Case::Usual), 1).await.with_context(|| process.stderr())?;
     Ok(milliseconds(began.elapsed()))
 }

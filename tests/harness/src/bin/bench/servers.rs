@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::{
     backend::Backend,
     caller::SCOPE,
-    connection::Address,
+    connection::{Address, Http},
     rows::{Case, Row, Server},
 };
 
@@ -81,12 +81,15 @@ impl Servers {
 
     pub fn target(&mut self, row: Row) -> Target<'_> {
         if !row.server.is_ours() {
-            let Listening { process, address } = &self.references[&self.reference_of(row)];
-            return Target { address: Address::Http(*address), pids: vec![process.id()], node: None, backend: None };
+            let (backlog, callee) = self.reference_of(row);
+            let Listening { process, address } = &self.references[&(backlog, callee)];
+            let address = Address::Http(Http { address: *address, overflows: row.clients > backlog.into() });
+            return Target { address, pids: vec![process.id()], node: None, backend: None };
         }
         let mut target = self.daemon.target(row.case);
         if row.server == Server::Gateway {
-            (target.address, target.backend) = (Address::Http(self.gateway.address), Some(&self.backend));
+            let gateway = Http { address: self.gateway.address, overflows: false };
+            (target.address, target.backend) = (Address::Http(gateway), Some(&self.backend));
             target.pids.push(self.gateway.process.id());
         }
         target
