@@ -41,7 +41,8 @@ pub fn attach_peer(request: &mut Request, headers: &mut HeaderMap, Peer { name, 
 }
 
 fn attach(request: &mut Request, headers: &mut HeaderMap, header: &'static str, key: &str, value: Value) {
-    let text = HeaderValue::try_from(json::to_ascii(&value.to_string())).expect("escaped JSON is printable ASCII");
+    let text = HeaderValue::try_from(json::to_ascii(&serde_json::to_string(&value).expect("a value is JSON")))
+        .expect("escaped JSON is printable ASCII");
     headers.insert(header, text);
     if request.operation.sends() {
         request.params_mut()["message"]["metadata"][key] = value;

@@ -64,7 +64,7 @@ impl Exchange {
     pub async fn run(mut self) -> Result<Replies, Error> {
         self.check_request().await?;
         let Answer { status, headers, body } = if self.request.operation == Operation::ListTasks {
-            let body = Body::Whole(Reply::of(lists::list(&self).await));
+            let body = Body::Whole(Reply::of(Box::pin(lists::list(&self)).await));
             Answer { status: StatusCode::OK, headers: HeaderMap::new(), body }
         } else {
             self.gateway.backend()?.send(&self.route, &self.request, &self.passed).await?
@@ -174,7 +174,9 @@ impl Exchange {
         let message = &self.request.params()["message"];
         let mut inherited = None;
         for id in tasks {
-            let task = match self.gateway.backend()?.ask(&self.route, &self.request.reading(id), &self.passed).await {
+            let task = match Box::pin(self.gateway.backend()?.ask(&self.route, &self.request.reading(id), &self.passed))
+                .await
+            {
                 Ok(task) if task["id"] == id && self.owner.owns(&task) => task,
                 Ok(_) => return Err(task_not_found()),
                 Err(error) if error.is(Kind::TaskNotFound) => return Err(task_not_found()),

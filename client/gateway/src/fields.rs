@@ -6,8 +6,12 @@ use ca2ad_a2a::errors::{Error, Kind};
 use serde_json::{Map, Value};
 
 /// What the gateway reads or writes in an envelope, its parameters and their message.
-const READ: &str = "jsonrpc id method params tenant message configuration metadata contextId taskId referenceTaskIds \
-    name parent config pageSize pageToken historyLength status statusTimestampAfter includeArtifacts";
+#[rustfmt::skip]
+const READ: [&str; 20] = [
+    "jsonrpc", "id", "method", "params", "tenant", "message", "configuration", "metadata", "contextId", "taskId",
+    "referenceTaskIds", "name", "parent", "config", "pageSize", "pageToken", "historyLength", "status",
+    "statusTimestampAfter", "includeArtifacts",
+];
 
 /// ProtoJSON also reads snake_case, and Go ignores case, even that of the Kelvin sign.
 pub fn folded(key: &str) -> impl Iterator<Item = char> {
@@ -24,7 +28,7 @@ pub fn spells(key: &str, name: &str) -> bool {
 /// The camelCase name that `key` is a spelling of, if the gateway reads that field.
 pub fn known(key: &str) -> Option<&'static str> {
     let key: String = folded(key).collect();
-    READ.split(' ').find(|name| name.eq_ignore_ascii_case(&key))
+    READ.into_iter().find(|name| name.eq_ignore_ascii_case(&key))
 }
 
 /// Gives the fields that we read their one name, so that the agent reads what we checked. Says whether any had another.

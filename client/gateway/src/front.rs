@@ -47,8 +47,9 @@ pub struct Arrival {
 pub async fn serve(gateway: Arc<Gateway>, mut client: Client, request: hyper::Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path();
+    // Each is boxed, or every request would copy a future as large as the largest.
     if ca2ad_admin::PATHS.contains(&path) || gateway.config.backend.is_none() {
-        return administration::serve(&gateway, client, head, body).await;
+        return Box::pin(administration::serve(&gateway, client, head, body)).await;
     }
     if reference::PATHS.contains(&path) {
         return reference::serve(gateway, client, head, body).await;
@@ -63,9 +64,9 @@ pub async fn serve(gateway: Arc<Gateway>, mut client: Client, request: hyper::Re
         }
         let arrival = decode(&gateway, &head, body, binding, &mut id)?;
         if arrival.request.operation.sends() && attached::has_call_keys(arrival.request.params()) {
-            sealed::serve(gateway.clone(), client, arrival).await
+            Box::pin(sealed::serve(gateway.clone(), client, arrival)).await
         } else {
-            plain::serve(gateway.clone(), client, arrival).await
+            Box::pin(plain::serve(gateway.clone(), client, arrival)).await
         }
     };
     let served = served.await;

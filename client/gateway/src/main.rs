@@ -91,5 +91,7 @@ fn serve(config: Config) -> anyhow::Result<()> {
     process::protect()?;
     log::start()?;
     let inherited = activation::tcp_listener(config.listen)?;
-    tokio::runtime::Runtime::new()?.block_on(server::serve(config, inherited))
+    let runtime = tokio::runtime::Runtime::new()?;
+    // On a worker, or each connection would wake this thread and then another.
+    runtime.block_on(runtime.spawn(server::serve(config, inherited)))?
 }

@@ -151,7 +151,14 @@ struct Connection {
 impl Connection {
     async fn open(self, stream: TcpStream, acceptor: Option<TlsAcceptor>) {
         stream.set_nodelay(true).ok();
-        let Some(acceptor) = acceptor else { return self.serve(stream, None).await };
+        match acceptor {
+            // Boxed, since its state is many times that of a plain connection.
+            Some(acceptor) => Box::pin(self.serve_tls(stream, acceptor)).await,
+            None => self.serve(stream, None).await,
+        }
+    }
+
+    async fn serve_tls(&self, stream: TcpStream, acceptor: TlsAcceptor) {
         match timeout(self.gateway.config.limits.client_time, acceptor.accept(stream)).await {
             Ok(Ok(stream)) => {
                 let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
