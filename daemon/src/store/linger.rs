@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 /// From one commit's beginning to the next, for each of its batches but the first. So a lone client never waits.
-const PER_BATCH: Duration = Duration::from_micros(300);
-const LONGEST: Duration = Duration::from_millis(4);
+const PER_BATCH: Duration = Duration::from_micros(400);
+const LONGEST: Duration = Duration::from_millis(6);
 /// Nobody waits for this long after two agents have written, or one's flood would slow the other's calls.
 const PRESENCE: Duration = Duration::from_secs(1);
 
