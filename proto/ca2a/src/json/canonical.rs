@@ -4,7 +4,7 @@
 //! sorts members where they were written. That library still writes every unusual number, and the tests hold us to it.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     cmp::Ordering,
     io::{self, Write},
 };
@@ -14,12 +14,27 @@ use serde_json::ser::{CompactFormatter, Formatter, Serializer};
 
 use super::MAX_INT;
 
+/// A larger buffer is not kept.
+const SCRATCH_BYTES: usize = 16 << 10;
+
+thread_local! {
+    /// A call writes a dozen values, and this memory is already in the CPU's cache.
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
 /// The canonical bytes of one of our own types, whose numbers are safe integers already.
 pub fn canonical_of(value: &impl Serialize) -> Vec<u8> {
-    let text = RefCell::new(Vec::with_capacity(2048));
+    let text = RefCell::new(SCRATCH.take());
     let sorter = Sorter { text: &text, members: Vec::with_capacity(32), objects: Vec::new() };
     value.serialize(&mut Serializer::with_formatter(Output(&text), sorter)).expect("our types have string keys");
-    text.into_inner()
+    let mut text = text.into_inner();
+    if text.capacity() > SCRATCH_BYTES {
+        return text;
+    }
+    let bytes = text.clone();
+    text.clear();
+    SCRATCH.set(text);
+    bytes
 }
 
 /// Shared with the formatter, which must rewrite what has been written.

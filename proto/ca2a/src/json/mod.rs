@@ -23,7 +23,10 @@ pub fn canonical(value: &Value) -> Result<Vec<u8>> {
 
 /// Compact JSON of one of our own types, for bytes that nothing hashes.
 pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("our types have string keys")
+    // Most are this small, and growing to it would take four allocations.
+    let mut bytes = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut bytes, value).expect("our types have string keys");
+    bytes
 }
 
 /// One of our own types as a value.
