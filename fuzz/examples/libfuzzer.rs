@@ -26,19 +26,27 @@ static PANICS: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
 
 fuzz_target!(init: start(), |input: &[u8]| run(input));
 
+// It keeps the first byte, so a run stays with the case of its corpus.
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     match (Mutator { words: &WORDS, change_bytes }).mutate(&data[..size], seed.into()) {
         Some(input) if input.len() <= max_size => {
             data[..input.len()].copy_from_slice(&input);
             input.len()
         }
-        _ => fuzzer_mutate(data, size, max_size),
+        _ => {
+            let letter = data[0];
+            let size = fuzzer_mutate(data, size, max_size);
+            data[0] = letter;
+            size
+        }
     }
 });
 
 fn start() {
     for (number, seed) in TARGET.seeds().iter().enumerate() {
-        fs::write(DIR.join(format!("corpus/seed-{number}")), seed).unwrap();
+        let case = DIR.join("corpus").join(char::from(seed[0]).to_string());
+        fs::create_dir_all(&case).unwrap();
+        fs::write(case.join(format!("seed-{number}")), seed).unwrap();
     }
     panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
