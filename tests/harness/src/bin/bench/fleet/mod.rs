@@ -9,7 +9,10 @@ use anyhow::{Context, Result};
 use ca2ad_tests::Brokers;
 use serde::Serialize;
 
-use self::{delay::Delay, syncing::Load};
+use self::{
+    delay::Delay,
+    syncing::{Backlog, Load},
+};
 use crate::{
     figures::{Spread, table},
     targets::{Bound, Targets},
@@ -20,14 +23,15 @@ const SERVERS: usize = 3;
 #[derive(Serialize)]
 pub struct Fleet {
     loads: Vec<Load>,
+    backlog: Backlog,
     revocation: Delay,
 }
 
 pub async fn measure(disk: &Path, rounds: u16, calls: usize) -> Result<Fleet> {
     eprintln!("the fleet");
     let brokers = Brokers::start(SERVERS).await;
-    let loads = syncing::measure(&brokers, disk, rounds, calls).await.context("syncing")?;
-    Ok(Fleet { loads, revocation: delay::measure(&brokers, disk, calls / 10).await.context("revoking")? })
+    let (loads, backlog) = syncing::measure(&brokers, disk, rounds, calls).await.context("syncing")?;
+    Ok(Fleet { loads, backlog, revocation: delay::measure(&brokers, disk, calls / 10).await.context("revoking")? })
 }
 
 impl Fleet {
@@ -53,6 +57,11 @@ impl fmt::Display for Fleet {
         let head = ["Load", "Three brokers", "Witness", "Bytes in the stream", "Entries in a message"];
         let rest = |it: &Load| row(it, &[it.brokers_us, it.witness_us, it.bytes, it.entries_per_message]);
         table(f, &head, self.loads.iter().map(rest))?;
+        let Backlog { entries, daemon_us, service_us } = self.backlog;
+        writeln!(
+            f,
+            "Sending a backlog of {entries} entries takes {daemon_us:.1} µs each in the daemon and {service_us:.1} µs in the service.\n"
+        )?;
         let Delay { nodes, revocations, median_ms, p99_ms, max_ms } = self.revocation;
         writeln!(
             f,

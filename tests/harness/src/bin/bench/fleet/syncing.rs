@@ -44,6 +44,14 @@ pub struct Load {
     pub entries_per_message: Spread,
 }
 
+/// Sending a whole ledger from an idle daemon, for each entry. No difference of two noisy figures is in it.
+#[derive(Clone, Copy, Serialize)]
+pub struct Backlog {
+    pub entries: u64,
+    pub daemon_us: f64,
+    pub service_us: f64,
+}
+
 #[derive(Default)]
 struct Sample {
     alone_us: f64,
@@ -67,7 +75,7 @@ struct Bench<'a> {
     cosigned: PathBuf,
 }
 
-pub async fn measure(brokers: &Brokers, disk: &Path, rounds: u16, calls: usize) -> Result<Vec<Load>> {
+pub async fn measure(brokers: &Brokers, disk: &Path, rounds: u16, calls: usize) -> Result<(Vec<Load>, Backlog)> {
     let (caller, administrator) = (Caller::new()?, Administrator::generate());
     let start = async || {
         let mut daemon = Daemon::new(disk, caller.root())?;
@@ -101,7 +109,8 @@ pub async fn measure(brokers: &Brokers, disk: &Path, rounds: u16, calls: usize) 
             samples.push(sample);
         }
     }
-    Ok(LOADS.iter().zip(&samples).map(|((name, ..), samples)| Load::of(name, samples)).collect())
+    let loads = LOADS.iter().zip(&samples).map(|((name, ..), samples)| Load::of(name, samples)).collect();
+    Ok((loads, bench.backlog().await?))
 }
 
 fn row(clients: usize) -> Row {
@@ -147,6 +156,23 @@ impl Bench<'_> {
         sample.bytes = (now_stored.0 - stored.0) as f64 / calls as f64;
         sample.entries_per_message = calls as f64 / (now_stored.1 - stored.1) as f64;
         Ok(())
+    }
+
+    async fn backlog(&mut self) -> Result<Backlog> {
+        self.witness.signal(Signal::STOP);
+        let target = self.alone.target(Case::Usual);
+        let (entries, before) = (target.ledger_size().await?, usage::settled_cpu(&target.pids).await?[0]);
+        let (pid, messages) = (target.pids[0], stored(&self.operator).await?.1);
+        let service = Process::spawn(&mut self.brokers.sync("node-12", &self.alone.node));
+        // The other log may be as long.
+        wait_for("the stream", async || {
+            let has_grown = stored(&self.operator).await.ok()?.1 > messages;
+            (published(&self.operator).await? == entries && has_grown).then_some(())
+        })
+        .await;
+        let [daemon_us, service_us] =
+            [usage::cpu(pid)? - before, usage::cpu(service.id())?].map(|cpu| microseconds_each(cpu, entries as usize));
+        Ok(Backlog { entries, daemon_us, service_us })
     }
 
     async fn witnessed(&mut self) -> Result<()> {
