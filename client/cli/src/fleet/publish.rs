@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::Write,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::{Duration, UNIX_EPOCH},
 };
@@ -173,6 +174,8 @@ fn check_fits(new: &Published, earlier: &[Published], replaces: bool) -> Result<
 fn write(published: &Published, folder: &Path) -> std::io::Result<()> {
     let draft = published.path.with_extension("new");
     let mut file = File::create(&draft)?;
+    // Under a strict umask the heartbeat service could not read it, and every node would go stale.
+    file.set_permissions(fs::Permissions::from_mode(0o644))?;
     file.write_all(&published.bytes)?;
     file.sync_all()?;
     fs::rename(draft, &published.path)?;

@@ -1,6 +1,6 @@
 //! From the administrator to every node, through a broker that is not trusted.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
 use async_nats::HeaderMap;
 use ca2ad_api::v1::{DescribeDocumentsRequest, VerifyChainRequest};
@@ -251,4 +251,17 @@ async fn only_an_unbroken_series_is_published_or_vouched_for() {
     fleet.brokers.stop_server(0, Signal::TERM).await;
     assert_eq!(code(fleet.publish("--group fleet --serial 8 --after 7", "").await), "BROKER_ERROR");
     assert!(fleet.desk.path("outbox/group-fleet-8.json").exists());
+}
+
+#[tokio::test]
+async fn the_heartbeat_service_can_read_what_is_published_under_a_strict_umask() {
+    let fleet = Fleet::start(1, 0, None).await;
+    fleet.write_statements(&[fleet.chain()]);
+    let revoke = fleet.brokers.ctl("operator", "revoke revoked.json --key admin.key --group fleet --outbox outbox");
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"umask 077 && exec "$0" "$@""#]).arg(revoke.get_program()).args(revoke.get_args());
+    shell.envs(revoke.get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(fleet.desk.path(""));
+    assert_eq!(Process::run(&mut shell).await.code, Some(0));
+    let document = fs::read_dir(fleet.desk.path("outbox")).unwrap().next().unwrap().unwrap();
+    assert_eq!(document.metadata().unwrap().mode() & 0o777, 0o644);
 }

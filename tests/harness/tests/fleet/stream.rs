@@ -9,7 +9,7 @@ use ca2ad_profile::{
     json::{to_bytes, to_value},
     revocation::Statement,
 };
-use ca2ad_tests::{Administrator, Auditor, Brokers, Node, Pair, Process, Root, Signal, call, now, task, uid};
+use ca2ad_tests::{Administrator, Auditor, Brokers, Node, Pair, Process, Root, Signal, call, now, task, uid, wait_for};
 use serde_json::json;
 
 use crate::{support::Follower, witness::copy};
@@ -83,4 +83,19 @@ async fn what_the_broker_acknowledged_and_then_lost_is_sent_again() {
     // A reader that had read the lost tail goes on too.
     call(&pair.planner, &pair.researcher, task("search", b"tides"), None).await;
     follower.has_all_of(&pair.callee).await;
+}
+
+#[tokio::test]
+async fn a_full_stream_holds_up_no_call_and_gets_the_rest_once_it_has_room() {
+    let (brokers, pair) = tokio::join!(Brokers::start(1), Pair::start());
+    let operator = brokers.connect("operator").await;
+    operator.set_up(1, Some(4096)).await.unwrap();
+    let sync = Process::spawn(&mut brokers.sync("node-1", &pair.callee));
+    for _ in 0..3 {
+        call(&pair.planner, &pair.researcher, task("search", b"tides"), None).await;
+    }
+    wait_for("the cause in the log", async || sync.stderr().contains("maximum bytes exceeded").then_some(())).await;
+    call(&pair.planner, &pair.researcher, task("search", b"tides"), None).await;
+    brokers.ctl_ok("operator", "setup --replicas 1 --max-gib 1").await;
+    Follower::new(&brokers).await.has_all_of(&pair.callee).await;
 }
