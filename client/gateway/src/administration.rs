@@ -93,7 +93,7 @@ impl Relay {
             address: format!("unix://{}", config.socket.display()),
             daemon: tokio::sync::OnceCell::new(),
             per_second: administration.requests_per_second.get(),
-            source_percent: config.limits.source_percent,
+            source_percent: config.limits.percent(config.limits.unshared.administration),
             window: Mutex::new(Window::new()),
         })
     }

@@ -76,9 +76,10 @@ pub fn daemon_failed(error: ca2ad_client::Error) -> Error {
     // Any stranger can cause this one as often as it likes.
     if error.code() == OVERLOADED {
         tracing::debug!("the daemon is overloaded: {error}");
-    } else {
-        tracing::warn!(call = calls::current(), code = error.code(), "the daemon did not serve a request: {error}");
+        // That code would say that nothing has happened.
+        return Kind::Internal.error("the cA2A daemon was too busy for a step of the request").with_status(503);
     }
+    tracing::warn!(call = calls::current(), code = error.code(), "the daemon did not serve a request: {error}");
     Kind::Internal.error(format_args!("the cA2A daemon did not serve the request: {}", error.code())).with_status(503)
 }
 

@@ -97,7 +97,9 @@ impl Sources {
     /// A reply's size is known only once the agent has acted, so the one that takes a source past its share is let by.
     pub fn reply(self: &Arc<Self>, source: Option<Source>, bytes: usize) -> Result<Place, Refusal> {
         let mut place = self.place(source);
-        if bytes > SMALL_REPLY {
+        // What others hold must not cut off a source that holds little.
+        let is_modest = source.is_some_and(|source| self.table().bytes_of(source) <= self.limits.body_bytes);
+        if bytes > SMALL_REPLY && !is_modest {
             place.check_bytes()?;
         }
         place.add(&mut self.table(), Resource::Bytes, bytes);
@@ -132,6 +134,10 @@ pub fn check_share(held: usize, more: usize, free: usize, percent: u8) -> Result
 }
 
 impl Table {
+    fn bytes_of(&self, source: Source) -> usize {
+        self.rows.get(&source).map_or(0, |row| row.held[Resource::Bytes as usize])
+    }
+
     fn row(&mut self, source: Source) -> &mut Row {
         let new = || Row { held: Amounts::default(), rate: Bucket::new(Instant::now()) };
         self.rows.entry(source).or_insert_with(new)
@@ -177,7 +183,7 @@ impl Place {
     /// Whether the source's bodies and unread replies leave it any room.
     fn check_bytes(&self) -> Result<(), Refusal> {
         let (limits, index, table) = (&self.sources.limits, Resource::Bytes as usize, self.sources.table());
-        let held = self.source.and_then(|source| table.rows.get(&source)).map_or(0, |row| row.held[index]);
+        let held = self.source.map_or(0, |source| table.bytes_of(source));
         let free = limits.buffered_bytes.saturating_sub(table.total[index]);
         drop(table);
         check_share(held, 1, free, limits.source_percent).inspect_err(|&refusal| self.warn(Resource::Bytes, refusal))
@@ -213,11 +219,12 @@ impl Place {
             table.swept = now;
         }
         let free = most.saturating_sub(table.total[index]);
+        let percent = limits.percent([limits.unshared.connections, limits.unshared.requests, false][index]);
         // First, so that a source that gets nothing leaves no row.
-        check_share(0, more, free, limits.source_percent)?;
+        check_share(0, more, free, percent)?;
         if let Some(source) = self.source {
             let row = table.row(source);
-            check_share(row.held[index], more, free, limits.source_percent)?;
+            check_share(row.held[index], more, free, percent)?;
             // A new connection costs a TLS handshake, so it counts too.
             if !matches!(resource, Resource::Bytes) && !row.rate.take(limits.source_requests_per_second.get(), now) {
                 return Err(Refusal::OverRate);
@@ -267,6 +274,15 @@ impl From<Refusal> for Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gateway_that_others_have_filled_still_sends_a_modest_sources_reply() {
+        let sources = Sources::new(Limits::default(), Vec::new());
+        let [hoarder, modest] = [1, 2].map(|host| Some(Source::of([192, 0, 2, host].into())));
+        let _unread = sources.reply(hoarder, Limits::default().buffered_bytes).unwrap();
+        assert_eq!(sources.reply(hoarder, 1 << 20).err(), Some(Refusal::Full));
+        assert_eq!(sources.reply(modest, 1 << 20).err(), None);
+    }
 
     #[test]
     fn the_table_of_sources_stays_bounded_and_forgets_none_that_holds_something() {

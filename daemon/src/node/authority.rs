@@ -199,7 +199,10 @@ impl Access<'_> {
     }
 
     fn change_chains(self, removed: &[Digest], added: Option<&Chain>) -> Result<()> {
-        let commit = self.submit(Vec::new(), chain_events(removed, added))?;
+        if added.is_some() {
+            self.room()?;
+        }
+        let commit = self.submit_owed(Vec::new(), chain_events(removed, added))?;
         let Self { node, live, agent, .. } = self;
         drop(live);
         commit.wait()?;

@@ -76,6 +76,7 @@ impl<'a> Access<'a> {
     ) -> Result<impl Future<Output = Result<Finished>> + use<'a>> {
         let calls = self.agent.tasks.calls.clone();
         let call = calls.get(&handle)?;
+        self.room_in_queue()?;
         let (answer, seen) = match judge(&call, response) {
             Ok((answer, seen)) => (Ok(answer), seen),
             Err(error) => (Err(error), None),

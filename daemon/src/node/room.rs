@@ -51,6 +51,12 @@ impl Access<'_> {
         self.look_for_room().map_err(|shortage| shortage.refuse(&self.agent.name))
     }
 
+    /// For work that needs no quota, since it ends what had room when it began.
+    pub(super) fn room_in_queue(&self) -> Result<()> {
+        let checked = self.agent.tasks.accounts.ledger.check_queue(self.node.store.queued());
+        checked.map_err(|shortage| shortage.refuse(&self.agent.name))
+    }
+
     fn look_for_room(&self) -> std::result::Result<Room, Shortage> {
         self.node.disk.room(&self.agent.tasks.accounts.ledger, self.node.store.queued(), &self.live.config.limits)
     }

@@ -97,16 +97,19 @@ macro_rules! for_agent {
 // A payment call blocks too, but only one of an agent's at a time.
 for_agent! {
     New {
-        DescribePaymentsRequest CheckSendRequest CheckRequestRequest CheckReplyRequest CheckReplyPartRequest
-        SignCartRequest SignCheckoutRequest CloseMandatesRequest SettleRequest SignReceiptRequest ListBudgetsRequest
+        DescribePaymentsRequest CheckSendRequest CheckRequestRequest
+        SignCartRequest SignCheckoutRequest CloseMandatesRequest SignReceiptRequest ListBudgetsRequest
         DescribeRequest VerifyChainRequest DelegateRequest OfferRequest IssueChallengeRequest AdmitRequest
         StartHandshakeRequest AppraiseOfferRequest PrepareCallRequest SealRequest OpenRequest FollowEntriesRequest
         NegotiateRequest GetCardRequest VerifyCardRequest FindPeerRequest GetSecretRequest
     }
     Blocking {
-        InstallChainRequest UninstallChainRequest AppendTraceRequest GetEntryRequest ListEntriesRequest
+        InstallChainRequest AppendTraceRequest GetEntryRequest ListEntriesRequest
         ProveInclusionRequest ProveConsistencyRequest
     }
-    Closing { ReleaseRequest ReplyRequest SealChunkRequest FinishCallRequest OpenChunkRequest }
-    Revoking { RevokeRequest ImportRevocationsRequest }
+    Closing {
+        ReleaseRequest ReplyRequest SealChunkRequest FinishCallRequest OpenChunkRequest CheckReplyRequest
+        CheckReplyPartRequest SettleRequest
+    }
+    Revoking { RevokeRequest ImportRevocationsRequest UninstallChainRequest }
 }

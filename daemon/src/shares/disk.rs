@@ -70,10 +70,7 @@ impl Disk {
 
     /// Refuses before anything is written or used up. `queued` is what all have waiting for the disk.
     pub fn room(&self, usage: &Usage, queued: usize, limits: &Limits) -> Result<Room, Shortage> {
-        if usage.queued.total() >= QUEUED_BY_ONE || queued >= QUEUED_BY_ALL {
-            let failure = Reason::Overloaded.because("too many entries are waiting for the disk; retry later");
-            return Err(Shortage { limit: "ledger_queue", failure });
-        }
+        usage.check_queue(queued)?;
         self.space(usage, limits).or_else(|_| {
             self.measure();
             self.space(usage, limits)
@@ -124,6 +121,15 @@ impl Room {
 }
 
 impl Usage {
+    /// `queued` is what all have waiting for the disk.
+    pub fn check_queue(&self, queued: usize) -> Result<(), Shortage> {
+        if self.queued.total() >= QUEUED_BY_ONE || queued >= QUEUED_BY_ALL {
+            let failure = Reason::Overloaded.because("too many entries are waiting for the disk; retry later");
+            return Err(Shortage { limit: "ledger_queue", failure });
+        }
+        Ok(())
+    }
+
     pub fn add(&self, bytes: usize) {
         self.today.fetch_add(bytes as u64, Ordering::Relaxed);
     }

@@ -29,6 +29,8 @@ use crate::{
 pub const REQUEST_OVERHEAD: usize = 16 << 10;
 /// Of the 512 in tokio's pool.
 const BLOCKING_THREADS: usize = 32;
+/// Apart from those, so that a revocation never waits behind a flood of reads.
+const REVOKING_THREADS: usize = 4;
 
 /// The node's side.
 #[derive(Default)]
@@ -54,6 +56,7 @@ pub struct Share {
     bytes: Gauge,
     streams: Gauge,
     threads: Arc<Semaphore>,
+    revoking_threads: Arc<Semaphore>,
     load: Arc<Load>,
 }
 
@@ -97,8 +100,11 @@ impl Shares {
             }
         }
         let turn = self.turns.take(&share.load, now).await;
-        let blocks = matches!(work, Work::Blocking | Work::Revoking);
-        let thread = if blocks { share.threads.clone().acquire_owned().await.ok() } else { None };
+        let thread = match work {
+            Work::Blocking => share.threads.clone().acquire_owned().await.ok(),
+            Work::Revoking => share.revoking_threads.clone().acquire_owned().await.ok(),
+            Work::New | Work::Closing => None,
+        };
         Ok(Place { _bytes: held, _thread: thread, _turn: turn })
     }
 }
@@ -111,6 +117,7 @@ impl Share {
             bytes: Gauge::default(),
             streams: Gauge::default(),
             threads: Semaphore::new(BLOCKING_THREADS).into(),
+            revoking_threads: Semaphore::new(REVOKING_THREADS).into(),
             load: Arc::default(),
         })
     }
@@ -167,5 +174,28 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         self.total.fetch_sub(self.amount, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        pin::pin,
+        task::{Context, Poll, Waker},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_revocation_does_not_wait_behind_reads() {
+        let (shares, share, limits) = (Shares::default(), Share::new("one"), Limits::default());
+        let enter =
+            |work| match pin!(shares.enter(&share, work, 0, &limits)).poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(place) => Some(place.unwrap()),
+                Poll::Pending => None,
+            };
+        let _reads: Vec<_> = (0..BLOCKING_THREADS).map(|_| enter(Work::Blocking).unwrap()).collect();
+        assert!(enter(Work::Blocking).is_none());
+        assert!(enter(Work::Revoking).is_some());
     }
 }

@@ -15,9 +15,11 @@ const LEVELS: usize = 4;
 /// Beyond this many rows only a root's grantees get new ones, and nobody else can add to their number.
 const ROWS: usize = 16_384;
 
-/// By depth and subject.
+/// The subjects from the root's grantee down to one holder. What that holder does for one issuer so costs another nothing.
+type Path = Vec<PublicKey>;
+
 #[derive(Default)]
-pub struct Rations(Mutex<HashMap<(usize, PublicKey), Row>>);
+pub struct Rations(Mutex<HashMap<Path, Row>>);
 
 struct Row {
     bucket: Bucket,
@@ -45,7 +47,7 @@ impl Rations {
     pub fn charge(&self, chain: &Chain, ration: Ration, cost: f64) {
         let (mut rows, now) = (self.0.lock(), Instant::now());
         for (holder, amount) in holders(chain, ration) {
-            if holder.0 == 0 || rows.len() < ROWS || rows.contains_key(&holder) {
+            if holder.len() == 1 || rows.len() < ROWS || rows.contains_key(&holder) {
                 let row = rows.entry(holder).or_insert(Row { bucket: Bucket::new(now), per_second: 0.0 });
                 row.per_second = amount / ration.seconds;
                 row.bucket.used(row.per_second, now);
@@ -60,7 +62,7 @@ impl Rations {
     }
 }
 
-fn holders(chain: &Chain, ration: Ration) -> impl Iterator<Item = ((usize, PublicKey), f64)> {
-    let subjects = chain.credentials().iter().take(LEVELS).map(|credential| credential.body().subject);
-    subjects.enumerate().map(move |holder| (holder, ration.amount / f64::from(1u32 << holder.0)))
+fn holders(chain: &Chain, ration: Ration) -> impl Iterator<Item = (Path, f64)> {
+    let subjects: Path = chain.credentials().iter().take(LEVELS).map(|credential| credential.body().subject).collect();
+    (0..subjects.len()).map(move |depth| (subjects[..=depth].to_vec(), ration.amount / f64::from(1u32 << depth)))
 }

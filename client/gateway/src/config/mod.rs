@@ -98,6 +98,8 @@ pub struct Limits {
     pub requests: u32,
     pub buffered_bytes: usize,
     pub source_percent: u8,
+    #[serde(skip)]
+    pub unshared: Unshared,
     pub source_requests_per_second: NonZeroU32,
     #[serde(deserialize_with = "duration")]
     pub client_time: Duration,
@@ -105,6 +107,20 @@ pub struct Limits {
     pub agent_time: Duration,
     #[serde(deserialize_with = "duration")]
     pub drain_time: Duration,
+}
+
+/// The totals that a config sets without `source_percent`. Such a config may count on one source getting all of them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Unshared {
+    pub connections: bool,
+    pub requests: bool,
+    pub administration: bool,
+}
+
+impl Limits {
+    pub fn percent(&self, is_unshared: bool) -> u8 {
+        if is_unshared { 100 } else { self.source_percent }
+    }
 }
 
 impl Config {
@@ -115,6 +131,14 @@ impl Config {
     fn read(path: &Path) -> Result<Self> {
         let text = read_text(path)?;
         let mut config: Self = toml::from_str(&text).map_err(|cause| locate(&text, &cause))?;
+        let written: toml::Table = text.parse()?;
+        let has = |table, key| written.get(table).is_some_and(|table| table.get(key).is_some());
+        let alone = |table, key| has(table, key) && !has("limits", "source_percent");
+        config.limits.unshared = Unshared {
+            connections: alone("limits", "connections"),
+            requests: alone("limits", "requests"),
+            administration: alone("administration", "requests_per_second"),
+        };
         config.resolve_paths(path.parent().unwrap_or(Path::new("")));
         config.check_agent()?;
         ensure!(!config.skill_key.is_empty(), "skill_key is empty");
@@ -186,6 +210,7 @@ impl Default for Limits {
             requests: 1280,
             buffered_bytes: 1 << 30,
             source_percent: 80,
+            unshared: Unshared::default(),
             source_requests_per_second: const { NonZeroU32::new(30_000).unwrap() },
             client_time: Duration::from_secs(30),
             agent_time: Duration::from_secs(300),

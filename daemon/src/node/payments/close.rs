@@ -139,7 +139,7 @@ impl<'a> Teller<'a> {
     pub fn settle(&mut self, mandate: &str, receipt: &str) -> Result<Settled> {
         let judged = self.judge_receipt(mandate, receipt);
         let (settled, entry) = self.recording_refusal(judged)?;
-        Ok(Settled { index: entry.map(|entry| self.record(vec![entry])).transpose()?, ..settled })
+        Ok(Settled { index: entry.map(|entry| self.record_owed(vec![entry])).transpose()?, ..settled })
     }
 
     fn judge_receipt(&self, mandate: &str, receipt: &str) -> Result<(Settled, Option<Payment>)> {

@@ -115,8 +115,14 @@ impl<'a> Access<'a> {
 impl Teller<'_> {
     /// Blocks, and returns the index of the last entry.
     fn record(&mut self, payments: Vec<Payment>) -> Result<u64> {
+        self.access.room()?;
+        self.record_owed(payments)
+    }
+
+    /// The same for the end of a payment that had room when it began.
+    fn record_owed(&mut self, payments: Vec<Payment>) -> Result<u64> {
         let events = payments.iter().map(|payment| Event::Payment(Box::new(payment.clone()))).collect();
-        let index = self.access.submit(Vec::new(), events)?.wait()?.index;
+        let index = self.access.submit_owed(Vec::new(), events)?.wait()?.index;
         payments.iter().for_each(|payment| self.desk.book.apply(payment, self.now));
         Ok(index)
     }

@@ -102,6 +102,21 @@ async fn a_holder_cannot_write_refusals_without_end_under_new_keys_nor_shut_out_
 }
 
 #[tokio::test]
+async fn what_a_delegate_does_for_one_issuer_costs_it_nothing_with_another() {
+    let root = Root::generate();
+    let (_node, one, _) = two_agents(&root, json!({"refusal_bytes_per_hour": 80_000})).await;
+    let mut broker = delegate_of(&Holder::under(&root), "write");
+    let is_shut_out =
+        async || (refused(&one, &broker.request(&one, b"").await).await.code == "OVERLOADED").then_some(());
+    wait_for("the ration to be used up", is_shut_out).await;
+
+    let other = Holder::under(&root);
+    broker.chain = other.chain.delegate(&other.key, terms(broker.key.public(), &["search"])).unwrap();
+    broker.capability = "search".into();
+    admitted(&one, &broker.request(&one, b"").await).await;
+}
+
+#[tokio::test]
 async fn a_holder_that_fills_the_table_of_challenges_leaves_room_for_others() {
     let root = Root::generate();
     let (_node, one, _) = two_agents(&root, json!({"challenges": 16, "challenge_lifetime": "1h"})).await;
@@ -122,7 +137,8 @@ async fn a_holder_that_fills_the_table_of_challenges_leaves_room_for_others() {
 async fn one_caller_cannot_use_up_an_agents_quota_nor_one_agent_anothers() {
     let root = Root::generate();
     let (node, one, two) = two_agents(&root, json!({"ledger_bytes_per_day": 100_000})).await;
-    let greedy = Holder::under(&root);
+    let (greedy, own) = (Holder::under(&root), root.issue(one.key().await, &["read"]));
+    one.install(&own).await.unwrap();
     assert_mentions(&flood(&one, &greedy, "search").await.2, "its share of the agent's ledger");
     admitted(&one, &Holder::under(&root).request(&one, b"").await).await;
 
@@ -134,6 +150,7 @@ async fn one_caller_cannot_use_up_an_agents_quota_nor_one_agent_anothers() {
     assert_eq!(code(import(&one, &json!({"as_of": now(), "revocations": []})).await), "OVERLOADED");
     assert_mentions(&node.status().await.warnings.join("\n"), "agent one can record no call");
     assert_eq!(counted(&one, "ledger_bytes_per_day").await, 4);
+    one.uninstall_chain(UninstallChainRequest { chain_digest: own.digest().to_string(), ..default() }).await.unwrap();
 
     admitted(&two, &greedy.request(&two, b"").await).await;
     assert_eq!(import(&one, &Statement::sign(&root.key, greedy.chain.leaf().digest(), now())).await, Ok(1));

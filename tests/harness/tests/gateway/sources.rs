@@ -27,6 +27,7 @@ const HEAD: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Type: application/json
 
 async fn limited(mut limits: Value) -> World {
     limits["client_time"] = "1h".into();
+    limits["source_percent"] = limits["source_percent"].as_u64().unwrap_or(80).into();
     let mut world = World::start_with(|setup| {
         setup.config["limits"] = limits;
         setup.config["metrics"] = "127.0.0.1:0".into();
@@ -116,6 +117,12 @@ async fn each_source_that_floods_gets_a_share_of_the_requests_that_are_left() {
     assert!(world.plain(&send("a", json!({}))).await["result"].is_object());
     drop((first, second));
     wait_for("room for the source", async || ask(&world, 2, CARD, &[]).await.filter(|card| card.status == 200)).await;
+}
+
+#[tokio::test]
+async fn a_total_that_is_set_without_a_percent_is_all_open_to_one_source() {
+    let world = World::start_with(|setup| setup.config["limits"] = json!({"requests": 10, "connections": 10})).await;
+    assert_eq!(uploads(&world, 2, 10, 1, "").await.len(), 10);
 }
 
 #[tokio::test]
