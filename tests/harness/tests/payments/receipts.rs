@@ -152,3 +152,17 @@ async fn only_a_verifier_that_was_and_is_final_under_the_same_key_releases() {
     assert_eq!(failure(market.shopper.settle(&mandate, &success.sign(&first, now())).await), "AP2_DECLINED");
     assert_eq!(payments(&market.home, "shopper").await.pop().unwrap()["action"], "refused");
 }
+
+#[tokio::test]
+async fn an_agent_at_its_quota_starts_no_payment_and_still_settles_one() {
+    let mut market = Market::open().await;
+    let opens = market.budget(50.0).await;
+    let closed = market.close(&opens, 1500).await.unwrap();
+    present(&market.wallet, &closed).await.unwrap();
+    let receipt = market.wallet.sign_receipt(&closed.payment_mandate, paid()).await.unwrap();
+    market.home.config["limits"] = json!({"ledger_bytes_per_day": 1});
+    market.home.reload().await.unwrap();
+    assert_eq!(failure(market.close(&opens, 1000).await), "OVERLOADED");
+    let settled = market.shopper.settle(&closed.payment_mandate, &receipt).await.unwrap();
+    assert_eq!(settled.reservation, Some(Reservation::Paid));
+}
