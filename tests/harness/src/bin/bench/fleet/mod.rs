@@ -1,6 +1,7 @@
 //! What a fleet costs a node, the brokers and a witness, and how fast a revocation spreads.
 
 mod delay;
+mod messages;
 mod syncing;
 
 use std::{fmt, path::Path};
@@ -11,6 +12,7 @@ use serde::Serialize;
 
 use self::{
     delay::Delay,
+    messages::Messages,
     syncing::{Backlog, Load},
 };
 use crate::{
@@ -23,6 +25,7 @@ const SERVERS: usize = 3;
 #[derive(Serialize)]
 pub struct Fleet {
     loads: Vec<Load>,
+    messages: Messages,
     backlog: Backlog,
     revocation: Delay,
 }
@@ -30,8 +33,13 @@ pub struct Fleet {
 pub async fn measure(disk: &Path, rounds: u16, calls: usize) -> Result<Fleet> {
     eprintln!("the fleet");
     let brokers = Brokers::start(SERVERS).await;
-    let (loads, backlog) = syncing::measure(&brokers, disk, rounds, calls).await.context("syncing")?;
-    Ok(Fleet { loads, backlog, revocation: delay::measure(&brokers, disk, calls / 10).await.context("revoking")? })
+    let (loads, messages, backlog) = syncing::measure(&brokers, disk, rounds, calls).await.context("syncing")?;
+    Ok(Fleet {
+        loads,
+        messages,
+        backlog,
+        revocation: delay::measure(&brokers, disk, calls / 10).await.context("revoking")?,
+    })
 }
 
 impl Fleet {
@@ -57,6 +65,11 @@ impl fmt::Display for Fleet {
         let head = ["Load", "Three brokers", "Witness", "Bytes in the stream", "Entries in a message"];
         let rest = |it: &Load| row(it, &[it.brokers_us, it.witness_us, it.bytes, it.entries_per_message]);
         table(f, &head, self.loads.iter().map(rest))?;
+        let Messages { logs, brokers_us, witness_us } = self.messages;
+        writeln!(
+            f,
+            "A message of one entry, to each of {logs} logs, takes {brokers_us:.0} µs in the brokers and {witness_us:.0} µs in the witness.\n"
+        )?;
         let Backlog { entries, daemon_us, service_us } = self.backlog;
         writeln!(
             f,

@@ -11,7 +11,9 @@ use ca2ad_fleet::broker::{Broker, STREAM};
 use ca2ad_ledger::stream::Message;
 use ca2ad_tests::{Administrator, Brokers, Process, Signal, wait_for};
 use serde::Serialize;
+use tokio::time::sleep;
 
+use super::messages::{self, Messages};
 use crate::{
     caller::Caller,
     figures::Spread,
@@ -27,6 +29,9 @@ const LOADS: [(&str, usize, Duration, usize); 3] = [
     ("1 client", 1, Duration::ZERO, 1),
     ("10 calls a second", 1, Duration::from_millis(100), 40),
 ];
+
+/// The service takes a second to send the last entries. Both daemons get that long for whatever they have put off.
+const TAIL: Duration = Duration::from_millis(1100);
 
 /// For each call, over the rounds.
 #[derive(Serialize)]
@@ -75,7 +80,12 @@ struct Bench<'a> {
     cosigned: PathBuf,
 }
 
-pub async fn measure(brokers: &Brokers, disk: &Path, rounds: u16, calls: usize) -> Result<(Vec<Load>, Backlog)> {
+pub async fn measure(
+    brokers: &Brokers,
+    disk: &Path,
+    rounds: u16,
+    calls: usize,
+) -> Result<(Vec<Load>, Messages, Backlog)> {
     let (caller, administrator) = (Caller::new()?, Administrator::generate());
     let start = async || {
         let mut daemon = Daemon::new(disk, caller.root())?;
@@ -110,7 +120,8 @@ pub async fn measure(brokers: &Brokers, disk: &Path, rounds: u16, calls: usize) 
         }
     }
     let loads = LOADS.iter().zip(&samples).map(|((name, ..), samples)| Load::of(name, samples)).collect();
-    Ok((loads, bench.backlog().await?))
+    let messages = messages::measure(brokers, &bench.witness, folder.path(), calls / 2).await?;
+    Ok((loads, messages, bench.backlog().await?))
 }
 
 fn row(clients: usize) -> Row {
@@ -124,6 +135,7 @@ impl Bench<'_> {
         batch.pause = pause;
         let before = usage::settled_cpu(&target.pids).await?[0];
         let done = batch.run().await?;
+        sleep(TAIL).await;
         let after = usage::settled_cpu(&target.pids).await?[0];
         load::check(&target, &done).map(|()| microseconds_each(after - before, calls))
     }
@@ -143,6 +155,7 @@ impl Bench<'_> {
         let (stored, others_before, before) =
             (stored(&self.operator).await?, others()?, usage::settled_cpu(&node).await?);
         let done = batch.run().await?;
+        sleep(TAIL).await;
         wait_for("the stream", async || (published(&self.operator).await? >= size).then_some(())).await;
         let after = usage::settled_cpu(&node).await?;
         self.witness.signal(Signal::CONT);
@@ -192,7 +205,7 @@ async fn stored(operator: &Broker) -> Result<(u64, u64)> {
 /// Where the stream's last batch ends.
 async fn published(operator: &Broker) -> Option<u64> {
     // Each look costs the brokers, whose CPU is counted.
-    tokio::time::sleep(Duration::from_millis(200)).await;
+    sleep(Duration::from_millis(100)).await;
     let stream = operator.jetstream.get_stream(STREAM).await.ok()?;
     let last = stream.get_raw_message(stream.cached_info().state.last_sequence).await.ok()?;
     let Ok(Message::Batch(batch)) = Message::decode(&last.payload) else { return None };
