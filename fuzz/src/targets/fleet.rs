@@ -189,7 +189,7 @@ fn reader(story: &Story) -> Option<()> {
         history.offer(&batches[ticket as usize], ticket, &mut each);
         tickets.extend(history.take_ready());
     }
-    let sizes: Vec<_> = history.heads().into_iter().map(|head| history.path(head).last().unwrap().1).collect();
+    let sizes: Vec<_> = history.heads().into_iter().map(|head| history.path(head.branch).last().unwrap().1).collect();
     if let Some(log) = story.honest() {
         whole.sort_unstable();
         assert!(whole.iter().copied().eq(0..log.entries.len() as u64), "it gave the entries {whole:?}");

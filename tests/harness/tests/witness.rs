@@ -2,12 +2,14 @@
 
 use std::{fs, path::Path, process::Command};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use ca2ad_audit::{Code, proof};
 use ca2ad_fleet::witness::{Verdict, Witness};
 use ca2ad_ledger::{
+    checkpoint::{Checkpoint, log_key_id},
     cosignature::Cosigned,
     event::{Event, Rotation, Uninstall},
-    stream::{Leaf, Message},
+    stream::{Batch, Leaf, Message},
 };
 use ca2ad_profile::crypto::{Digest, PublicKey, SigningKey};
 use ca2ad_tests::{Scribe, temp_dir};
@@ -206,4 +208,54 @@ fn a_folder_of_version_1_opens_and_still_catches_a_rollback() {
     assert_eq!(take(&mut witness, &fs::read(fixture.join("restored.batch")).unwrap()), Verdict::Conflict);
     let proof = fs::read(state.join(format!("alarms/{}.json", witness.alarms().next().unwrap()))).unwrap();
     assert_eq!(proof::verify(&proof).unwrap().code, Code::LogRolledBack);
+}
+
+#[test]
+fn a_boot_entry_that_comes_late_brings_no_log_key_and_the_folder_opens_again() {
+    for later in [0, 1] {
+        let folder = temp_dir();
+        let (mut witness, mut scribe) = (open(folder.path()), Scribe::new("one", &[]));
+        let first_key = scribe.log_key.clone();
+        scribe.boot(|_| {});
+        scribe.log_key = first_key;
+        let whole = scribe.batch(0);
+        let Ok(Message::Batch(mut pruned)) = Message::decode(&whole) else { panic!("not a batch") };
+        pruned.leaves[1] = Leaf::Archived(pruned.leaves[1].hash());
+        assert_eq!(witness.take(&pruned).unwrap(), Verdict::Taken);
+        grow(&mut scribe, later);
+        take(&mut witness, &scribe.batch(1));
+        assert_eq!(cosigned_size(&mut witness, folder.path(), &scribe), 2 + later);
+        drop(witness);
+        assert_eq!(open(folder.path()).size(scribe.log_id), 2 + later);
+    }
+}
+
+#[test]
+fn only_a_note_with_three_lines_and_one_signature_is_cosigned() {
+    let folder = temp_dir();
+    let (mut witness, scribe) = (open(folder.path()), Scribe::new("one", &[]));
+    let (whole, checkpoint) = (scribe.batch(0), scribe.checkpoint());
+    let Ok(Message::Batch(batch)) = Message::decode(&whole) else { panic!("not a batch") };
+    let text = format!("{}\nextension\n", batch.note.split_once("\n\n").unwrap().0);
+    let id = log_key_id(scribe.log_id, scribe.log_key.public()).to_be_bytes();
+    let signature = BASE64_STANDARD.encode([&id[..], &scribe.log_key.sign(text.as_bytes()).0].concat());
+    let extended = format!("{text}\n— {} {signature}\n", scribe.log_id.uri());
+    let under_our_name = witness.key.cosign(&SigningKey::generate(), &checkpoint, 1);
+    let verdicts = [extended, under_our_name].map(|note| {
+        Checkpoint::verify(&note, scribe.log_id, scribe.log_key.public()).unwrap();
+        witness.take(&Batch { note: &note, ..batch.clone() }).unwrap()
+    });
+    assert_eq!(verdicts, [Verdict::Forged; 2]);
+    assert_eq!(take(&mut witness, &whole), Verdict::Taken);
+    assert_eq!(cosigned_size(&mut witness, folder.path(), &scribe), 1);
+}
+
+#[test]
+fn a_second_start_from_entry_0_under_the_logs_own_identity_is_a_conflict() {
+    let folder = temp_dir();
+    let (mut witness, mut scribe) = (open(folder.path()), Scribe::new("one", &[]));
+    take(&mut witness, &scribe.batch(0));
+    scribe.rewrite(Vec::clear);
+    scribe.boot(|_| {});
+    assert_eq!(take(&mut witness, &scribe.batch(0)), Verdict::Conflict);
 }

@@ -7,7 +7,10 @@ use std::{
 };
 
 use ca2ad_audit::{bundle::Writer, select::Selection};
-use ca2ad_fleet::{history::BranchId, reader::Reader};
+use ca2ad_fleet::{
+    history::{BranchId, Head},
+    reader::Reader,
+};
 use ca2ad_ledger::{entry::Entry, stream::Leaf};
 use ca2ad_profile::extension::identity::LogId;
 use clap::{Args, builder::NonEmptyStringValueParser};
@@ -64,8 +67,8 @@ impl Export {
         let mut bundles = Vec::new();
         let progress = output::progress("Exporting", "{human_pos}/{human_len} ledgers", reader.logs.len() as u64);
         for (&log_id, history) in &reader.logs {
-            for (number, head) in history.heads().into_iter().enumerate() {
-                let (branch, vouched) = (&history.branches[head], history.is_vouched(head));
+            for (number, Head { branch: head, is_vouched: vouched }) in history.heads().into_iter().enumerate() {
+                let branch = &history.branches[head];
                 // Anyone can write an unvouched run, so it must not spoil an audit of `*.bundle`.
                 let path = self.out.join(match (number, vouched) {
                     (0, true) => format!("{log_id}.bundle"),

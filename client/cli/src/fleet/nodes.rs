@@ -8,7 +8,7 @@ use std::{
 use ca2ad_admin::document::{Document, Target};
 use ca2ad_evidence::{Collateral, Evidence};
 use ca2ad_fleet::{
-    history::{Branch, BranchId, Event, History, event_among},
+    history::{Branch, BranchId, Event, Head, History, event_among},
     reader::Origin,
 };
 use ca2ad_ledger::{
@@ -132,8 +132,8 @@ impl Seen {
 }
 
 impl Node {
-    fn of(history: &History, head: BranchId, seen: &HashMap<(LogId, BranchId), Seen>) -> Self {
-        let (branch, path) = (&history.branches[head], history.path(head));
+    fn of(history: &History, head: Head, seen: &HashMap<(LogId, BranchId), Seen>) -> Self {
+        let (branch, path) = (&history.branches[head.branch], history.path(head.branch));
         let along = || path.iter().filter_map(|(id, end)| Some((seen.get(&(history.log_id, *id))?, *end)));
         let collateral = along().filter_map(|(seen, end)| seen.collateral.as_ref().filter(|(index, ..)| *index < end));
         let report_data = along().filter_map(|(seen, _)| seen.report_data).next_back();
@@ -154,7 +154,7 @@ impl Node {
             last_heard: last.map(|(stored_ms, _)| stored_ms / 1000),
             lag_ms: last.map(|(stored_ms, written_ms)| stored_ms.saturating_sub(written_ms)),
             serials: along().flat_map(|(seen, end)| seen.serials.range(..end).map(|(_, last)| last.clone())).collect(),
-            vouched: history.is_vouched(head),
+            vouched: head.is_vouched,
             has_rival: false,
             missing: branch.signed_size - branch.size(),
         }

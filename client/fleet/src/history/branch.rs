@@ -1,19 +1,14 @@
 //! One run of a daemon, as far as the stream shows it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
-use ca2ad_ledger::{
-    checkpoint::Checkpoint,
-    event::{AgentKeys, Boot, Config, Event, Rekey},
-    frontier::Frontier,
-    stream::Leaf,
-};
-use ca2ad_profile::crypto::{Digest, PublicKey};
+use ca2ad_ledger::{checkpoint::Checkpoint, event::Boot, frontier::Frontier, stream::Leaf};
+use ca2ad_profile::crypto::Digest;
 
-use super::{BranchId, Section, event_among};
+use super::{BranchId, Section, keys::Keys};
 
 /// How many entries back a repeated checkpoint can be compared.
 const RECENT: usize = 1024;
@@ -26,14 +21,12 @@ pub struct Branch {
     pub boot: Arc<Boot>,
     /// The leaf hash of the boot entry.
     pub boot_entry: Digest,
-    /// An identity that the parent lists has signed for this log key. A stranger cannot have that.
-    pub is_vouched: bool,
     /// The latest, for all of its entries.
     pub checkpoint: Checkpoint,
     /// The largest size that its key is known to have signed. It is above the checkpoint's if entries are missing.
     pub signed_size: u64,
-    /// Every identity that its entries list.
-    identities: BTreeSet<PublicKey>,
+    /// What its own entries say of keys, by index.
+    pub(super) keys: BTreeMap<u64, Keys>,
     /// The log before `recent`.
     base: Frontier,
     recent: VecDeque<Digest>,
@@ -43,26 +36,15 @@ pub struct Branch {
 
 impl Branch {
     /// It has no entry yet.
-    pub(super) fn of_run(
-        parent: Option<(BranchId, &Self)>,
-        section: &Section,
-        boot: &Boot,
-        checkpoint: Checkpoint,
-    ) -> Self {
-        let vouches = |keys: &AgentKeys| {
-            let statement = keys.statement(boot.log_id, boot.log_key);
-            parent.is_some_and(|(_, parent)| parent.identities.contains(&keys.identity))
-                && keys.signature.is_some_and(|signature| keys.identity.verifies(&statement, &signature))
-        };
+    pub(super) fn of_run(parent: Option<BranchId>, section: &Section, boot: &Boot, checkpoint: Checkpoint) -> Self {
         Self {
-            parent: parent.map(|(id, _)| id),
+            parent,
             first: section.before.size(),
             boot: Arc::new(boot.clone()),
             boot_entry: section.hashes[0],
-            is_vouched: boot.agents.values().any(vouches),
             signed_size: 0,
             checkpoint,
-            identities: boot.agents.values().map(|keys| keys.identity).collect(),
+            keys: BTreeMap::new(),
             base: section.before.clone(),
             recent: VecDeque::new(),
             pruned: BTreeMap::new(),
@@ -76,10 +58,9 @@ impl Branch {
             first: base.size(),
             boot: self.boot.clone(),
             boot_entry: self.boot_entry,
-            is_vouched: true,
             signed_size: 0,
             checkpoint: self.checkpoint.clone(),
-            identities: self.identities.clone(),
+            keys: BTreeMap::new(),
             base,
             recent: VecDeque::new(),
             pruned: BTreeMap::new(),
@@ -105,7 +86,7 @@ impl Branch {
     pub(super) fn extend(&mut self, leaves: &[Leaf], hashes: &[Digest], checkpoint: Checkpoint) {
         for (index, leaf) in (self.size()..).zip(leaves) {
             match leaf {
-                Leaf::Entry(bytes) => self.learn_identities(bytes),
+                Leaf::Entry(bytes) => self.learn_keys(index, bytes),
                 Leaf::Archived(_) => match self.pruned.last_entry().filter(|last| *last.get() == index) {
                     Some(mut last) => *last.get_mut() += 1,
                     None => drop(self.pruned.insert(index, index + 1)),
@@ -129,17 +110,13 @@ impl Branch {
         };
         self.pruned.remove(&start);
         self.pruned.extend([(start, index), (index + 1, end)].into_iter().filter(|(start, end)| start < end));
-        self.learn_identities(entry);
+        self.learn_keys(index, entry);
         true
     }
 
-    fn learn_identities(&mut self, entry: &[u8]) {
-        match event_among(entry, &["config", "rekey", "rotation"]) {
-            Some(Event::Config(Config { agents, .. }) | Event::Rekey(Rekey { agents, .. })) => {
-                self.identities.extend(agents.values().map(|keys| keys.identity));
-            }
-            Some(Event::Rotation(rotation)) => drop(self.identities.insert(rotation.keys.identity)),
-            _ => {}
-        }
+    fn learn_keys(&mut self, index: u64, entry: &[u8]) {
+        // A boot entry anywhere else came as a hash at first, and started no run.
+        let keys = Keys::of(entry).filter(|keys| keys.log_key.is_none() || index == self.first);
+        self.keys.extend(keys.map(|keys| (index, keys)));
     }
 }

@@ -4,6 +4,7 @@
 //! their own. A log is therefore a tree of [`Branch`]es, and none shuts another out. An audit says which is genuine.
 
 mod branch;
+pub(crate) mod keys;
 mod section;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -30,6 +31,14 @@ pub struct History {
     waiting: BTreeMap<u32, BTreeSet<(u64, u64)>>,
     /// The tickets of those whose turn has come.
     ready: Vec<u64>,
+}
+
+/// A branch at which a whole history ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Head {
+    pub branch: BranchId,
+    /// No run on the way to its end could be a stranger's where that would show.
+    pub is_vouched: bool,
 }
 
 /// Each holds a checkpoint that the log key of its branch signed.
@@ -81,13 +90,13 @@ impl History {
         self.waiting.values().map(BTreeSet::len).sum()
     }
 
-    /// The branches at which a whole history ends, the best vouched for first. An honest log has one, unless it got
-    /// new identities though it had a state key.
-    pub fn heads(&self) -> Vec<BranchId> {
+    /// The best vouched for comes first. An honest log has one, unless it got new identities though it had a state key.
+    /// Entries that come later can change who vouches.
+    pub fn heads(&self) -> Vec<Head> {
         let mut is_head = vec![true; self.branches.len()];
         let mut breaks = Vec::<usize>::new();
-        for branch in &self.branches {
-            let is_break = self.is_break(branch);
+        for (id, branch) in self.branches.iter().enumerate() {
+            let is_break = id > 0 && self.is_break(branch);
             breaks.push(branch.parent.map_or(0, |parent| breaks[parent]) + usize::from(is_break));
             if let Some(parent) = branch.parent.filter(|parent| self.branches[*parent].size() == branch.first) {
                 is_head[parent] &= is_break;
@@ -95,18 +104,21 @@ impl History {
         }
         let mut heads: Vec<_> = (0..self.branches.len()).filter(|id| is_head[*id]).collect();
         heads.sort_by_key(|id| breaks[*id]);
-        heads
+        heads.into_iter().map(|branch| Head { branch, is_vouched: breaks[branch] == 0 }).collect()
     }
 
-    /// Whether no run on the way to this branch's end could be a stranger's where that would show.
-    pub fn is_vouched(&self, id: BranchId) -> bool {
-        self.path(id).iter().all(|(id, _)| !self.is_break(&self.branches[*id]))
-    }
-
-    /// Whether the run before had lasting identities, and none of them vouches for this one.
+    /// Whether a run needs the word of the log's identities and lacks it. It needs none after a run with no lasting
+    /// identities. A later start from entry 0 needs that of the first, which is branch 0.
     fn is_break(&self, branch: &Branch) -> bool {
-        let had_keys = |parent: BranchId| self.branches[parent].boot.state_key != StateKeyKind::None;
-        !branch.is_vouched && branch.parent.is_some_and(had_keys)
+        let before = |branch: &Branch| Some((&self.branches[branch.parent?], branch.first));
+        let last = before(branch);
+        if last.is_some_and(|(last, _)| {
+            last.boot.log_key == branch.boot.log_key || last.boot.state_key == StateKeyKind::None
+        }) {
+            return false;
+        }
+        let runs = std::iter::successors(last.or(Some((&self.branches[0], 0))), |(branch, _)| before(branch));
+        !keys::vouches_for(runs.flat_map(|(branch, end)| keys::before(&branch.keys, end)), &branch.boot, &[])
     }
 
     /// The branches that lead to this one's end, from the first, each with the index at which the next takes over.
@@ -190,7 +202,7 @@ impl History {
                 return Outcome::Taken;
             }
         }
-        let branch = Branch::of_run(parent.map(|id| (id, &self.branches[id])), section, boot, checkpoint.clone());
+        let branch = Branch::of_run(parent, section, boot, checkpoint.clone());
         let id = self.add(branch);
         self.extend(id, section, checkpoint, each)
     }

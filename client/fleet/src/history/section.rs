@@ -19,12 +19,13 @@ pub struct Section<'a> {
     pub boot: Option<Box<Boot>>,
 }
 
-/// `None` if the batch contradicts itself.
+/// `None` if the batch contradicts itself, or has a note that no daemon writes.
 pub fn split<'a>(batch: &'a Batch) -> Option<Vec<Section<'a>>> {
     let mut tree = batch.before.clone();
     let mut sections = Vec::<Section>::new();
-    let seals =
-        |note: &str, tree: &Frontier| checkpoint::read_unverified(note, batch.log_id) == Ok((tree.size(), tree.root()));
+    let seals = |note: &str, tree: &Frontier| {
+        is_plain(note) && checkpoint::read_unverified(note, batch.log_id) == Ok((tree.size(), tree.root()))
+    };
     for (at, leaf) in batch.leaves.iter().enumerate() {
         let boot = match leaf {
             Leaf::Entry(bytes) => match event_among(bytes, &["boot"]) {
@@ -53,6 +54,11 @@ pub fn split<'a>(batch: &'a Batch) -> Option<Vec<Section<'a>>> {
     sections.last_mut()?.note = batch.note.to_owned();
     sections.iter_mut().for_each(|section| section.leaves = &section.leaves[..section.hashes.len()]);
     seals(batch.note, &tree).then_some(sections)
+}
+
+/// Three lines, a blank one and one signature, as a daemon writes it. A witness would pass anything more on to auditors.
+fn is_plain(note: &str) -> bool {
+    note.lines().count() == 5 && checkpoint::signer_id(note).is_some()
 }
 
 impl Section<'_> {

@@ -8,11 +8,8 @@ use ca2ad_audit::{
 };
 use ca2ad_ledger::stream::Leaf;
 
-use super::{
-    log::{Keys, Log},
-    tree::Tree,
-};
-use crate::history::Section;
+use super::{log::Log, tree::Tree};
+use crate::history::{Section, keys::Keys};
 
 struct Excerpt<'a> {
     log: &'a Log,

@@ -1,21 +1,20 @@
 //! The one history that a witness has accepted of a log, and what a new section shows against it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
 };
 
-use ca2ad_ledger::{
-    checkpoint::Checkpoint,
-    event::{AgentKeys, Boot, Config, Event, Rekey},
-    stream::Leaf,
-};
+use ca2ad_ledger::{checkpoint::Checkpoint, event::Boot, stream::Leaf};
 use ca2ad_profile::{crypto::PublicKey, extension::identity::LogId};
 use serde::{Deserialize, Serialize};
 
 use super::{files, tree::Tree};
-use crate::history::{Section, event_among};
+use crate::history::{
+    Section,
+    keys::{self, Keys},
+};
 
 const STATE_FILE: &str = "state.json";
 
@@ -28,17 +27,6 @@ pub struct Log {
     pub(super) keys: BTreeMap<u64, Keys>,
     /// It has contradicted itself, and is followed no further.
     pub has_alarm: bool,
-}
-
-/// What one entry says of the log's keys.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Keys {
-    /// Of the run that it starts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    log_key: Option<PublicKey>,
-    identities: Vec<PublicKey>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    retired: Option<PublicKey>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,16 +134,7 @@ impl Log {
 
     /// Whether an identity that the log had before this index has signed for the run's key.
     fn vouches_for(&self, boot: &Boot, index: u64, trusted: &[PublicKey]) -> bool {
-        let mut identities: BTreeSet<PublicKey> = BTreeSet::new();
-        for keys in self.keys.range(..index).map(|(_, keys)| keys) {
-            identities.extend(&keys.identities);
-            keys.retired.inspect(|retired| _ = identities.remove(retired));
-        }
-        identities.extend(trusted);
-        boot.agents.values().filter(|keys| identities.contains(&keys.identity)).any(|keys| {
-            let statement = keys.statement(self.id, boot.log_key);
-            keys.signature.is_some_and(|signature| keys.identity.verifies(&statement, &signature))
-        })
+        keys::vouches_for(keys::before(&self.keys, index), boot, trusted)
     }
 
     fn log_keys(&self) -> impl Iterator<Item = PublicKey> {
@@ -166,13 +145,15 @@ impl Log {
         Checkpoint::verify(note, self.id, self.log_keys().next()?).ok()
     }
 
-    /// For a section that is in our tree. Returns whether anything was new.
+    /// For a section that is in our tree, before its checkpoint becomes ours. Returns whether anything was new.
     fn learn_keys(&mut self, section: &Section) -> io::Result<bool> {
-        let before = self.keys.len();
+        let (before, size) = (self.keys.len(), self.size());
         for (index, leaf) in (section.before.size()..).zip(section.leaves) {
             if let Leaf::Entry(bytes) = leaf
                 && !self.keys.contains_key(&index)
                 && let Some(keys) = Keys::of(bytes)
+                // A boot entry that came as a hash started no run: the last run's key signed past it.
+                && (keys.log_key.is_none() || index >= size)
             {
                 files::write_durably(&self.entry_file(index), bytes)?;
                 self.keys.insert(index, keys);
@@ -183,23 +164,5 @@ impl Log {
 
     fn entry_file(&self, index: u64) -> PathBuf {
         self.folder.join(format!("{index}.entry"))
-    }
-}
-
-impl Keys {
-    pub(super) fn of(entry: &[u8]) -> Option<Self> {
-        let listed = |agents: &BTreeMap<_, AgentKeys>| agents.values().map(|keys| keys.identity).collect();
-        Some(match event_among(entry, &["boot", "config", "rekey", "rotation"])? {
-            Event::Boot(boot) => Self { log_key: Some(boot.log_key), identities: listed(&boot.agents), retired: None },
-            Event::Config(Config { agents, .. }) | Event::Rekey(Rekey { agents, .. }) => {
-                Self { identities: listed(&agents), ..Self::default() }
-            }
-            Event::Rotation(rotation) => Self {
-                log_key: None,
-                identities: vec![rotation.keys.identity],
-                retired: Some(rotation.previous_identity),
-            },
-            _ => return None,
-        })
     }
 }

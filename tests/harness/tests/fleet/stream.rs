@@ -4,6 +4,7 @@ use std::fs;
 
 use ca2ad_admin::document::{Body, Target};
 use ca2ad_api::v1::ApplyDocumentRequest;
+use ca2ad_fleet::history::Head;
 use ca2ad_profile::{
     crypto::Digest,
     json::{to_bytes, to_value},
@@ -33,7 +34,7 @@ async fn a_stopped_service_resumes_where_it_was_across_runs_of_the_daemon() {
     let _sync = Process::spawn(&mut brokers.sync("node-1", &pair.callee));
     follower.has_all_of(&pair.callee).await;
     let history = follower.reader.logs.values().next().unwrap();
-    assert_eq!((history.branches.len(), history.heads()), (3, vec![2]));
+    assert_eq!((history.branches.len(), history.heads()), (3, vec![Head { branch: 2, is_vouched: true }]));
     assert_eq!(follower.reader.counts.duplicate, 0);
 }
 
