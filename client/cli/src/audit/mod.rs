@@ -4,6 +4,7 @@ mod html;
 mod terminal;
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io,
     os::unix::fs::FileExt,
@@ -18,7 +19,7 @@ use ca2ad_audit::{
 };
 use ca2ad_evidence::limits::POLICY_BYTES;
 use ca2ad_ledger::cosignature::{self, Cosigned};
-use ca2ad_profile::json;
+use ca2ad_profile::{extension::identity::LogId, json, text::without_bom};
 use clap::Args;
 
 use crate::{
@@ -68,10 +69,10 @@ pub struct BundleFile {
 impl AuditArgs {
     pub fn run(self, out: Output) -> Result<ExitCode> {
         let policy = read_policy(&self.policy)?;
-        let cosigned = read_cosigned(&self.cosignatures, &policy)?;
         let page = self.html.as_deref().map(html::Target::new).transpose()?;
         let files = self.bundles.iter().map(|path| BundleFile::open(path)).collect::<Result<Vec<_>>>()?;
         let bundles: Vec<_> = files.iter().map(BundleFile::bundle).collect();
+        let cosigned = read_cosigned(&self.cosignatures, &policy, &bundles)?;
         let progress = output::progress("Auditing", "{bytes}/{total_bytes}", files.iter().map(|file| file.bytes).sum());
         let audit = Audit::run_with(&bundles, &policy, &cosigned, &|bytes| progress.inc(bytes))?;
         progress.finish_and_clear();
@@ -106,7 +107,7 @@ pub fn read_policy(path: &Path) -> Result<Policy> {
     policy.map_err(|fault| Failure::usage(fault).context(files::name(path)))
 }
 
-fn read_cosigned(paths: &[PathBuf], policy: &Policy) -> Result<Vec<Cosigned>> {
+fn read_cosigned(paths: &[PathBuf], policy: &Policy, bundles: &[Bundle]) -> Result<Vec<Cosigned>> {
     if !paths.is_empty() && !policy.has_witnesses() {
         return Err(Failure::usage("--cosignatures needs a policy with [witnesses], to say whose count"));
     }
@@ -121,11 +122,24 @@ fn read_cosigned(paths: &[PathBuf], policy: &Policy) -> Result<Vec<Cosigned>> {
             notes.extend(file.extension().is_some_and(|extension| extension == "note").then_some(file));
         }
     }
+    let logs = bundles.iter().filter_map(|bundle| Some(bundle.reader().ok()?.log_id())).collect();
     for path in &notes {
-        let read = policy.read_cosigned(&files::read(path, cosignature::MAX_FILE_BYTES)?);
+        let read = policy.read_cosigned(&only_of(&logs, &files::read(path, cosignature::MAX_FILE_BYTES)?));
         cosigned.extend(read.map_err(|fault| Failure::usage(fault).context(files::name(path)))?);
     }
     Ok(cosigned)
+}
+
+/// Blanks the lines of other logs' notes. Anyone can invent a log, so those must not stop an audit.
+fn only_of(logs: &BTreeSet<LogId>, notes: &[u8]) -> Vec<u8> {
+    let (mut kept, mut is_wanted) = (Vec::new(), true);
+    for line in without_bom(notes).split_inclusive(|byte| *byte == b'\n') {
+        let origin = str::from_utf8(line).unwrap_or_default().trim_end();
+        let log = origin.rsplit(':').next().and_then(|id| id.parse().ok()).filter(|id: &LogId| id.uri() == origin);
+        is_wanted = log.map_or(is_wanted, |log| logs.contains(&log));
+        kept.extend(if is_wanted { line } else { b"\n" });
+    }
+    kept
 }
 
 /// Returns the files' paths.

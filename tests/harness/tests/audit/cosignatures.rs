@@ -137,3 +137,11 @@ fn a_bad_cosignature_or_witness_table_is_bad_usage() {
     let renamed = WitnessKey::new("other", witness.0.public()).unwrap().to_string();
     refuses(json!({"keys": [key, renamed]}), &note, "the same key");
 }
+
+#[test]
+fn a_bad_note_of_a_log_that_is_not_audited_is_skipped() {
+    let (scribe, auditor, [witness]) = world();
+    let (ours, other) = (witness.cosign(&scribe, 1), witness.cosign(&Scribe::new("other", &[]), 1));
+    let (extended, false_one) = (other.replace("\n\n", "\nextension\n\n"), other.replace("\n1\n", "\n2\n"));
+    audit(&auditor, scribe.bundle(), &["\u{feff}", &extended, &ours, &false_one]).assert_finds(&[], &[]);
+}
