@@ -87,6 +87,7 @@ impl Broker {
             // A full stream refuses what is new, which the nodes still have, and drops nothing old.
             discard: DiscardPolicy::New,
             deny_delete: true,
+            deny_purge: true,
             ..Default::default()
         };
         self.jetstream.create_or_update_stream(ledgers).await.map_err(Error::of_broker("set up the stream"))?;
@@ -99,6 +100,7 @@ impl Broker {
                 max_messages_per_subject: 1,
                 discard: DiscardPolicy::New,
                 deny_delete: true,
+                deny_purge: true,
                 ..Default::default()
             };
             self.jetstream.create_or_update_stream(bucket).await.map_err(Error::of_broker("set up a bucket"))?;

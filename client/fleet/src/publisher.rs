@@ -15,14 +15,12 @@ use async_nats::{
         consumer::{AckPolicy, DeliverPolicy, push},
         publish::PublishAck,
         response::Response,
+        stream::ConsumerError,
     },
 };
 use bytes::Bytes;
 use ca2ad_ledger::stream::{self, Message};
-use ca2ad_profile::{
-    crypto::{Digest, random_id},
-    extension::identity::LogId,
-};
+use ca2ad_profile::{crypto::Digest, extension::identity::LogId};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +38,8 @@ const MIN_MESSAGE_BYTES: usize = 64 << 10;
 const HEADER_ROOM: usize = 256;
 /// How often an idle log's last message is looked for.
 const IDLE_CHECK: Duration = Duration::from_secs(10);
+/// How often a consumer that another node holds is asked for.
+const TURN: Duration = Duration::from_millis(100);
 
 /// What to keep from one run of the service to the next. An older one, or none, costs only duplicates.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -117,8 +117,11 @@ impl Publisher {
         if batch.len() <= limit - HEADER_ROOM {
             return self.append(batch, Some(end)).await.map(drop);
         }
-        let mut digests = Vec::new();
-        for part in batch.chunks(limit - HEADER_ROOM - stream::HEADER_BYTES) {
+        let (mut digests, mut rest) = (Vec::new(), &batch[..]);
+        while !rest.is_empty() {
+            // Each is shorter than the last, since readers refuse a list that repeats a part.
+            let part;
+            (part, rest) = rest.split_at(rest.len().min(limit - HEADER_ROOM - stream::HEADER_BYTES - digests.len()));
             digests.push(self.append(Message::Part(part).encode().into(), self.reach()).await?);
         }
         self.append(Message::Parts(digests).encode().into(), Some(end)).await.map(drop)
@@ -193,13 +196,13 @@ impl Publisher {
         }
     }
 
-    /// Reads one message back. A consumer is the only way to read that permissions can confine to one subject.
+    /// Reads one message back. A consumer is the only way to read that the broker can confine to one subject.
     async fn is_stored(&self, mark: Mark) -> Result<bool> {
         let (client, action) = (&self.broker.client, "read back from the stream");
         let inbox = client.new_inbox();
         let mut delivered = client.subscribe(inbox.clone()).await.map_err(Error::of_broker(action))?;
         let config = push::Config {
-            name: Some(random_id()),
+            name: Some(self.broker.user.clone()),
             deliver_subject: inbox,
             filter_subject: self.subject.clone(),
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: mark.sequence },
@@ -210,12 +213,29 @@ impl Publisher {
             memory_storage: true,
             ..Default::default()
         };
-        self.broker.jetstream.create_consumer_on_stream(config, STREAM).await.map_err(Error::of_broker(action))?;
+        let created = self.create_consumer(&config).await;
         // A stranger's message in that place may be one that the client cannot even parse, so silence means no.
-        let message = tokio::time::timeout(PATIENCE, delivered.next()).await.ok().flatten();
+        let message = match created {
+            Ok(()) => Ok(tokio::time::timeout(PATIENCE, delivered.next()).await.ok().flatten()),
+            Err(cause) => Err(Error::of_broker(action)(cause)),
+        };
+        // Ours, or one that has been in the way for too long. If this fails, ours expires.
+        self.broker.jetstream.delete_consumer_from_stream(&self.broker.user, STREAM).await.ok();
+        let message = message?;
         let is_in_place = |reply: &str| reply.split('.').nth(5).and_then(|at| at.parse().ok()) == Some(mark.sequence);
         Ok(message.is_some_and(|message| {
             message.reply.is_some_and(|reply| is_in_place(&reply)) && Digest::of(&message.payload) == mark.digest
         }))
+    }
+
+    /// The broker lets a user have one consumer, under the user's name, so nodes that share a user take turns.
+    async fn create_consumer(&self, config: &push::Config) -> std::result::Result<(), ConsumerError> {
+        let start = Instant::now();
+        loop {
+            match self.broker.jetstream.create_consumer_on_stream(config.clone(), STREAM).await {
+                Err(_) if start.elapsed() < PATIENCE => tokio::time::sleep(TURN).await,
+                created => return created.map(drop),
+            }
+        }
     }
 }

@@ -20,7 +20,7 @@ const CONFIG: &str = include_str!("../../../packaging/nats/nats-server.conf");
 const USERS: &str = include_str!("../../../packaging/nats/users.conf");
 const NODES: usize = 12;
 
-/// Its users are those of the example, with `node-1` to `node-12`, `intruder`, who may do anything, and
+/// Its users are those of the example, with `node-1` to `node-12`, `intruder`, who may do all that the operator may, and
 /// `heartbeat-only`, who cannot write to the bucket.
 pub struct Brokers {
     servers: Vec<Option<Process>>,
@@ -90,6 +90,14 @@ impl Brokers {
         let mut process = self.servers[number].take().expect("the server runs");
         process.signal(signal);
         process.exit().await;
+    }
+
+    /// Has each server read its config again. It does so once.
+    pub async fn reload(&mut self) {
+        for server in self.servers.iter_mut().flatten() {
+            server.signal(Signal::HUP);
+            wait_for("the reload", async || server.stderr().contains("Reloaded server").then_some(())).await;
+        }
     }
 
     /// Of the servers that run.
@@ -226,11 +234,12 @@ impl Authority {
 
 /// The example's users, with its last block copied as it says.
 fn users() -> String {
-    let (start, end) = (USERS.find("{ user: node-1").expect("a node"), USERS.rfind(']').expect("a list"));
+    let (start, end) = (USERS.find("node-1 {").expect("a node"), USERS.rfind('}').expect("the accounts' end"));
     let nodes: String =
         (1..=NODES).map(|number| USERS[start..end].replace("node-1", &format!("node-{number}"))).collect();
-    let mute = r#"{ user: heartbeat-only, permissions: { publish: ["_INBOX.>"] } }"#;
-    format!("{}{nodes}{{ user: intruder }}\n{mute}\n{}", &USERS[..start], &USERS[end..])
+    let mute = r#"{ user: heartbeat }, { user: heartbeat-only, permissions: { publish: ["_R_.>"] } }"#;
+    let others = USERS[..start].replace("{ user: operator }", "{ user: operator }, { user: intruder }");
+    format!("{}{nodes}{}", others.replace("{ user: heartbeat }", mute), &USERS[end..])
 }
 
 /// Below the ports that the kernel hands out, so that none is taken while its server is down.

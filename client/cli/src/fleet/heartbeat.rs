@@ -70,8 +70,9 @@ async fn answer(mut requests: Subscriber, broker: &Broker, folder: &Path, key: &
     let (mut outbox, mut looked) = (None::<Outbox>, None::<Instant>);
     let (mut trouble, mut skipped) = (Trouble::new("answering"), 0u64);
     while let Some(message) = requests.next().await {
-        // Any other subject would have us write for a stranger, with our own permissions.
-        let reply = message.reply.filter(|reply| reply.starts_with("_INBOX."));
+        // Any other subject would have us write for a stranger, with our own permissions. The broker gives a request
+        // from another account a reply subject of the second kind.
+        let reply = message.reply.filter(|reply| reply.starts_with("_INBOX.") || reply.starts_with("_R_."));
         let Some((reply, request)) = reply.zip(Request::from_bytes(&message.payload).ok()) else {
             skipped += 1;
             if skipped.is_power_of_two() {

@@ -1,7 +1,7 @@
 //! The stream's batches, put together from their parts. Nothing here checks what a batch says.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -18,6 +18,8 @@ use crate::{
 
 /// How many messages are asked for at once.
 const WINDOW: u64 = 8;
+/// Of every part but a list's last, so that a list costs few requests for its size.
+const MIN_PART_BYTES: usize = 60 << 10;
 /// A broker that loses its tail is silent for longer than this.
 const TAIL_CHECK: Duration = Duration::from_secs(1);
 
@@ -31,8 +33,8 @@ pub struct Batches {
     fetched: VecDeque<Stored>,
     /// Whether the last fetch found all that it asked for.
     is_behind: bool,
-    /// The sequence of each part. The broker holds its bytes until a list asks for them.
-    parts: HashMap<PartId, u64>,
+    /// The sequence and size of each part. The broker holds its bytes until a list asks for them.
+    parts: HashMap<PartId, (u64, usize)>,
     /// The sequences of lists, by a part that they lack.
     wanted: HashMap<PartId, Vec<u64>>,
     /// The lists for which that part has come.
@@ -135,9 +137,9 @@ impl Batches {
         }
         let Some(stored) = self.fetched.pop_front() else { return Ok(Step::End) };
         let (sequence, digest) = (stored.sequence, Digest::of(&stored.bytes));
-        let step = if let Ok(Message::Part(_)) = Message::decode(&stored.bytes) {
+        let step = if let Ok(Message::Part(bytes)) = Message::decode(&stored.bytes) {
             let id = (log_of(&stored.subject), digest);
-            self.parts.insert(id, sequence);
+            self.parts.insert(id, (sequence, bytes.len()));
             self.completed.extend(self.wanted.remove(&id).unwrap_or_default());
             Step::Piece
         } else {
@@ -192,6 +194,7 @@ impl Batches {
     }
 
     /// The message itself, or if it is a list the batch that it names, or else a part that the stream lacks.
+    /// A list that breaks a limit stays as it is, and so does not decode.
     async fn join(&self, stored: Stored) -> Result<std::result::Result<Whole, PartId>> {
         let mut whole =
             Whole { sequence: stored.sequence, stored_at: stored.time, subject: stored.subject, bytes: stored.bytes };
@@ -200,16 +203,19 @@ impl Batches {
         if let Some(missing) = digests.iter().find(|digest| !self.parts.contains_key(&(log, **digest))) {
             return Ok(Err((log, *missing)));
         }
+        let (sequences, sizes): (Vec<_>, Vec<_>) = digests.iter().map(|digest| self.parts[&(log, *digest)]).unzip();
+        if digests.iter().collect::<HashSet<_>>().len() < digests.len()
+            || sizes.iter().rev().skip(1).any(|size| *size < MIN_PART_BYTES)
+            || sizes.iter().sum::<usize>() > MAX_BATCH_BYTES
+        {
+            return Ok(Ok(whole));
+        }
         whole.bytes.clear();
-        for digest in digests {
-            let part =
-                self.fetch_exactly(self.parts[&(log, digest)]).await?.filter(|part| Digest::of(&part.bytes) == digest);
+        for (digest, sequence) in digests.into_iter().zip(sequences) {
+            let part = self.fetch_exactly(sequence).await?.filter(|part| Digest::of(&part.bytes) == digest);
             match part.as_ref().map(|part| Message::decode(&part.bytes)) {
                 Some(Ok(Message::Part(bytes))) => whole.bytes.extend_from_slice(bytes),
                 _ => return Ok(Err((log, digest))),
-            }
-            if whole.bytes.len() > MAX_BATCH_BYTES {
-                break;
             }
         }
         Ok(Ok(whole))

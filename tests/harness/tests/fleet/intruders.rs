@@ -1,14 +1,17 @@
 //! What others can put on the broker, and what the example's permissions keep them from.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use async_nats::HeaderMap;
 use ca2ad_api::v1::ReadBatchRequest;
-use ca2ad_fleet::broker::{Broker, STREAM, subject};
+use ca2ad_fleet::{
+    broker::{Broker, PATIENCE, STREAM, subject},
+    publisher::{Position, Publisher, Reach},
+};
 use ca2ad_ledger::{
     checkpoint::Checkpoint,
     entry::{Entry, leaf_hash},
-    event::{Boot, BootEvidence, Event, Inherited, boot_report_data},
+    event::{Boot, BootEvidence, Event, Inherited, Rotation, boot_report_data},
     stream::{Batch, Leaf, Message},
 };
 use ca2ad_profile::{
@@ -17,8 +20,10 @@ use ca2ad_profile::{
     offer::{self, Assurance},
     text::to_b64u,
 };
-use ca2ad_tests::{Auditor, Brokers, Firmware, Node, Pair, Process, Scribe, call, task, wait_for};
-use serde_json::json;
+use ca2ad_tests::{Auditor, Brokers, Firmware, Node, Pair, Process, Scribe, call, task, temp_dir, wait_for};
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::support::{Follower, log_id};
 
@@ -203,4 +208,201 @@ async fn a_user_needs_a_certificate_from_the_users_ca_and_a_node_keeps_to_its_ow
     };
     futures_util::future::join_all(forbidden.map(ask)).await;
     put(&neighbour, subject("node-2", log), b"its own subject".to_vec()).await;
+}
+
+const BUCKET_STREAM: &str = "KV_ca2ad-documents";
+const INDEX: &str = "$KV.ca2ad-documents.group.fleet.index";
+const PART: &str = "$KV.ca2ad-documents.group.fleet.0.0";
+
+async fn api(broker: &Broker, subject: String, body: Value) -> Option<Value> {
+    broker.jetstream.request(subject, &body).await.ok()
+}
+
+async fn state(operator: &Broker, stream: &str) -> Value {
+    api(operator, format!("STREAM.INFO.{stream}"), json!({})).await.unwrap()["state"].take()
+}
+
+/// Whether the broker made it.
+async fn consume(node: &Broker, name: &str, own: &str, mut config: Value) -> bool {
+    (config["filter_subject"], config["ack_policy"]) = (own.into(), "none".into());
+    let body = json!({"stream_name": STREAM, "config": config});
+    api(node, format!("CONSUMER.CREATE.{STREAM}.{name}.{own}"), body).await.is_some_and(|made| made["error"].is_null())
+}
+
+#[tokio::test]
+async fn no_user_can_turn_the_brokers_answers_or_deliveries_on_what_it_may_not_write() {
+    let mut brokers = Brokers::start(1).await;
+    let (operator, node) = (brokers.connect("operator").await, brokers.connect("node-1").await);
+    let (own, theirs) = (subject("node-1", "0".repeat(32)), subject("node-2", "0".repeat(32)));
+    let neighbour = brokers.connect("node-2").await;
+    put(&node, own.clone(), b"{}".to_vec()).await;
+    put(&neighbour, theirs.clone(), b"theirs".to_vec()).await;
+    let mut woken = neighbour.client.subscribe(INDEX).await.unwrap();
+    let _interest = node.client.subscribe(INDEX).await.unwrap();
+    put(&operator, PART.to_owned(), b"part".to_vec()).await;
+    let states = async || [state(&operator, STREAM).await, state(&operator, BUCKET_STREAM).await];
+    let before = states().await;
+
+    let mut targets = vec![INDEX.to_owned(), PART.to_owned(), theirs];
+    for verb in ["PURGE", "MSG.DELETE", "DELETE"] {
+        targets.extend([STREAM, BUCKET_STREAM].map(|stream| format!("$JS.API.STREAM.{verb}.{stream}")));
+    }
+    let get = |stream| format!("$JS.API.STREAM.MSG.GET.{stream}");
+    let mut refused = HeaderMap::new();
+    refused.insert("Nats-Expected-Stream", "another");
+    // The heartbeat service may write to the bucket.
+    for (user, request, targets) in [
+        ("node-1", own.clone(), &targets[..]),
+        ("node-1", get(BUCKET_STREAM), &targets),
+        ("auditor", get(STREAM), &targets),
+        ("witness", get(STREAM), &targets),
+        ("heartbeat", get(BUCKET_STREAM), &targets[2..]),
+    ] {
+        let client = brokers.connect(user).await.client;
+        for target in targets {
+            let (request, body) = (request.clone(), r#"{"seq": 1}"#.into());
+            client.publish_with_reply_and_headers(request, target.clone(), refused.clone(), body).await.unwrap();
+        }
+        client.request_with_headers(request, refused.clone(), r#"{"seq": 1}"#.into()).await.unwrap();
+    }
+    assert_eq!(states().await, before);
+    // The broker itself refuses to deliver into the consumer's own stream.
+    for target in targets.iter().filter(|target| !target.starts_with("ca2ad.ledger.")) {
+        let _interest = node.client.subscribe(target.clone()).await.unwrap();
+        assert!(consume(&node, "node-1", &own, json!({"deliver_subject": target})).await, "{target}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        api(&node, format!("CONSUMER.DELETE.{STREAM}.node-1"), json!({})).await;
+    }
+    for stream in [STREAM, BUCKET_STREAM] {
+        let purged = api(&operator, format!("STREAM.PURGE.{stream}"), json!({})).await.unwrap();
+        assert_eq!(purged["error"]["description"], "stream purge not permitted", "{purged}");
+    }
+    assert_eq!(states().await, before);
+
+    // What was subscribed to before a reload still crosses the accounts.
+    let heartbeat = brokers.connect("heartbeat").await;
+    let mut requests = heartbeat.client.subscribe("ca2ad.heartbeat").await.unwrap();
+    heartbeat.client.flush().await.unwrap();
+    brokers.reload().await;
+    neighbour.client.publish("ca2ad.heartbeat", "request".into()).await.unwrap();
+    assert_eq!(timeout(PATIENCE, requests.next()).await.unwrap().unwrap().payload, "request");
+    put(&operator, INDEX.to_owned(), b"index".to_vec()).await;
+    assert_eq!(timeout(PATIENCE, woken.next()).await.unwrap().unwrap().payload, "index");
+}
+
+#[tokio::test]
+async fn a_node_has_one_consumer_which_its_services_share_also_after_a_reload() {
+    let mut brokers = Brokers::start(3).await;
+    let (operator, node) = (brokers.connect("operator").await, brokers.connect("node-1").await);
+    brokers.reload().await;
+    let own = subject("node-1", "0".repeat(32));
+    for name in ["node-1", "node-2", "other"] {
+        consume(&node, name, &own, json!({"durable_name": name})).await;
+        consume(&node, name, &own, json!({"direct": true, "deliver_subject": "_INBOX.node-1.x"})).await;
+    }
+    assert_eq!(state(&operator, STREAM).await["consumer_count"], 1);
+
+    // That one is in the way, and then each is in the others'.
+    let resumes = async |_| {
+        let scribe = Scribe::new("one", &[]);
+        let reach = Reach { size: 1, root: scribe.checkpoint().root() };
+        let mut first = Publisher::new(node.clone(), Position::start(scribe.log_id));
+        first.publish(scribe.batch(0).into(), reach).await.unwrap();
+        let mut second = Publisher::new(node.clone(), first.position().clone());
+        assert_eq!(wait_for("its turn", async || second.resume().await.ok()).await, Some(reach));
+    };
+    resumes(0).await;
+    futures_util::future::join_all((0..4).map(resumes)).await;
+    assert_eq!(state(&operator, STREAM).await["messages"], 5);
+}
+
+/// The size of each history of the log, whether it is vouched for, and whether it has a rival.
+async fn histories(brokers: &Brokers, scribe: &Scribe) -> Value {
+    let listed = brokers.ctl_ok("auditor", &format!("nodes --log {}", scribe.log_id)).await;
+    listed["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| json!([row["entries"], row["vouched"], row["has_rival"]]))
+        .collect()
+}
+
+#[tokio::test]
+async fn a_strangers_log_from_entry_0_is_no_rival_and_hides_nothing() {
+    let brokers = Brokers::start(1).await;
+    let intruder = brokers.connect("intruder").await;
+    for (is_stranger, is_first, expected, files) in [
+        (true, false, json!([[2, true, false], [1, false, false]]), ["bundle", "1.unvouched"]),
+        (true, true, json!([[1, true, false], [2, false, false]]), ["bundle", "1.unvouched"]),
+        (false, false, json!([[2, true, true], [1, true, true]]), ["bundle", "1.bundle"]),
+    ] {
+        let mut real = Scribe::new("one", &[]);
+        let mut other = real.clone();
+        real.boot(|_| {});
+        if is_stranger {
+            other.identity = SigningKey::generate().into();
+        }
+        other.rewrite(Vec::clear);
+        other.boot(|_| {});
+        for scribe in if is_first { [&other, &real] } else { [&real, &other] } {
+            put(&intruder, subject("node-1", real.log_id), scribe.batch(0)).await;
+        }
+        assert_eq!(histories(&brokers, &real).await, expected);
+        let out = temp_dir();
+        brokers.ctl_ok("auditor", &format!("export --log {} --out {}", real.log_id, out.path().display())).await;
+        let bundles = files.map(|file| fs::read(out.path().join(format!("{}.{file}", real.log_id))).unwrap());
+        assert!(bundles[usize::from(is_first)] == real.bundle());
+    }
+}
+
+#[tokio::test]
+async fn a_rotation_that_comes_late_vouches_for_the_new_identity_and_not_the_old() {
+    let (brokers, mut scribe) = (Brokers::start(1).await, Scribe::new("one", &[]));
+    let intruder = brokers.connect("intruder").await;
+    let old = std::mem::replace(&mut scribe.identity, SigningKey::generate().into());
+    scribe.append(Event::Rotation(Rotation { previous_identity: old.public(), keys: scribe.signed_keys() }));
+    let (whole, mut thief) = (scribe.batch(0), scribe.clone());
+    let mut pruned = decode(&whole);
+    pruned.leaves[1] = Leaf::Archived(pruned.leaves[1].hash());
+    thief.identity = old;
+    thief.boot(|_| {});
+    scribe.boot(|_| {});
+    scribe.boot(|_| {});
+    for message in [Message::Batch(pruned).encode(), thief.batch(2), scribe.batch(2), whole.clone()] {
+        put(&intruder, subject("node-1", scribe.log_id), message).await;
+    }
+    assert_eq!(histories(&brokers, &scribe).await, json!([[4, true, false], [3, false, false]]));
+}
+
+#[tokio::test]
+async fn a_list_may_not_repeat_a_part_or_have_small_ones_and_a_nodes_own_never_does() {
+    let brokers = Brokers::start(1).await;
+    let node = brokers.connect("node-1").await;
+    let uniform = |entries| {
+        let mut scribe = Scribe::new("one", &[]);
+        (0..entries).for_each(|_| _ = scribe.append_bytes(vec![b'x'; (32 << 10) - 4]));
+        scribe
+    };
+    // Each would be a good batch.
+    for (scribe, size) in [(uniform(8), 64 << 10), (uniform(0), 500)] {
+        let (on, mut digests) = (subject("node-1", scribe.log_id), Vec::new());
+        for part in scribe.batch(0).chunks(size).map(|part| Message::Part(part).encode()) {
+            digests.push(Digest::of(&part));
+            put(&node, on.clone(), part).await;
+        }
+        put(&node, on, Message::Parts(digests).encode()).await;
+    }
+    let mut follower = Follower::new(&brokers).await;
+    follower.read().await;
+    assert_eq!((follower.reader.counts.malformed, follower.reader.counts.taken), (2, 0));
+
+    let scribe = Scribe::new("one", &[]);
+    let reach = Reach { size: 1, root: scribe.checkpoint().root() };
+    let mut publisher = Publisher::new(node.clone(), Position::start(scribe.log_id));
+    publisher.publish(vec![b'x'; 3 << 20].into(), reach).await.unwrap();
+    let operator = brokers.connect("operator").await;
+    let stream = operator.jetstream.get_stream(STREAM).await.unwrap();
+    let list = stream.get_last_raw_message_by_subject(&subject("node-1", scribe.log_id)).await.unwrap().payload;
+    let Ok(Message::Parts(digests)) = Message::decode(&list) else { panic!("it is no list") };
+    assert_eq!((digests.len(), std::collections::BTreeSet::from_iter(digests).len()), (4, 4));
 }

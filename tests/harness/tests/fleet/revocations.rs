@@ -234,8 +234,8 @@ async fn only_an_unbroken_series_is_published_or_vouched_for() {
         .await;
     assert_eq!(fleet.operate("publish").await, json!({"documents": 2, "repairs": 0}));
 
-    // A stranger cannot have the signer write to the bucket for it.
-    let intruder = fleet.brokers.connect("intruder").await;
+    // A stranger cannot have the signer write to the bucket for it, even from within the signer's account.
+    let intruder = fleet.brokers.connect("heartbeat").await;
     let request = to_bytes(&json!({"version": 1, "challenge": "", "targets": []}));
     intruder.client.publish_with_reply("ca2ad.heartbeat", format!("{GROUP}.index"), request.into()).await.unwrap();
     logs(&heartbeat, "skipped a malformed request").await;
