@@ -203,6 +203,9 @@ impl AgentConfig {
         // Several peers may share a policy.
         warnings.sort();
         warnings.dedup();
+        if self.policy.lacks_permit() {
+            warnings.push("its Cedar policy has no permit, so it refuses every call".to_owned());
+        }
         if self.needs_caller_evidence() && self.caller_evidence_policy.is_none() {
             warnings.push(
                 "it demands evidence of callers and has no caller_evidence_policy, so it refuses them all".to_owned(),

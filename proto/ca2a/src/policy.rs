@@ -1,7 +1,7 @@
 //! Local policy, which narrows a delegated scope to the effective one (P-5).
 
 use cedar_policy::{
-    Authorizer, Context, Decision, Entities, EntityId, EntityTypeName, EntityUid, PolicySet, Request,
+    Authorizer, Context, Decision, Effect, Entities, EntityId, EntityTypeName, EntityUid, PolicySet, Request,
     RestrictedExpression, Schema, ValidationMode, Validator,
 };
 use serde_json::{Map, Value, json};
@@ -65,6 +65,13 @@ impl Policy {
     /// Whether it can tell callers apart.
     pub fn is_cedar(&self) -> bool {
         matches!(self.rules, Rules::Cedar(_))
+    }
+
+    /// Whether it is Cedar with no `permit`, as an empty file is.
+    #[doc(hidden)]
+    pub fn lacks_permit(&self) -> bool {
+        let Rules::Cedar(cedar) = &self.rules else { return false };
+        cedar.policies.policies().all(|policy| policy.effect() == Effect::Forbid)
     }
 
     /// The SHA-256 of the Cedar text, or of the allow list as a canonical sorted array.

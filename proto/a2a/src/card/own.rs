@@ -71,7 +71,11 @@ impl Template {
 /// Any name is legal, but no client would use an interface whose standard binding is misspelt.
 fn check_binding(interface: &Value) -> Result<()> {
     let name = interface["protocolBinding"].as_str().unwrap_or_default();
-    let letters = |name: &str| name.to_ascii_uppercase().replace(|c: char| !c.is_alphanumeric(), "");
+    // An East Asian keyboard may type the full-width forms.
+    let narrow = |c: char| if ('Ａ'..='ｚ').contains(&c) { char::from((u32::from(c) - 0xfee0) as u8) } else { c };
+    let letters = |name: &str| -> String {
+        name.chars().map(|c| narrow(c).to_ascii_uppercase()).filter(|c| c.is_alphanumeric()).collect()
+    };
     match ["JSONRPC", "HTTP+JSON", "GRPC"].into_iter().find(|known| *known != name && letters(known) == letters(name)) {
         Some(known) => Err(malformed(format_args!("the binding {} must be written {known}", quoted(name)))),
         None => Ok(()),

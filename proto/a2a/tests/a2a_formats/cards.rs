@@ -85,6 +85,7 @@ fn a_faulty_card_file_is_refused_with_its_place() {
         ("/capabilities/extensions", json!([{"uri": "urn:a,urn:b"}]), "no header can ask for"),
         ("/supportedInterfaces/0/protocolVersion", json!("2.0"), "needs an interface"),
         ("/supportedInterfaces/0/protocolBinding", json!("json-rpc"), "must be written JSONRPC"),
+        ("/supportedInterfaces/0/protocolBinding", json!("ＪＳＯＮＲＰＣ"), "must be written JSONRPC"),
         ("/url", json!("http://127.0.0.1:9999"), "url is not among supportedInterfaces"),
     ] {
         let mut card = signed(&sample(&["0.3"]));

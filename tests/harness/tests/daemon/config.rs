@@ -123,6 +123,17 @@ async fn a_pin_that_anyone_could_meet_gets_a_warning() {
 }
 
 #[tokio::test]
+async fn a_cedar_policy_that_permits_nothing_gets_a_warning() {
+    let node = Node::new(json!({"one": {"cedar": "policy.cedar"}}));
+    node.write_config();
+    for (policy, warns) in [("", true), ("// permit", true), ("permit (principal, action, resource);", false)] {
+        fs::write(node.path("policy.cedar"), policy).unwrap();
+        let exit = check_config(&node).await;
+        assert_eq!((exit.code, exit.stderr.contains("has no permit")), (Some(0), warns), "{policy}");
+    }
+}
+
+#[tokio::test]
 async fn a_file_that_is_not_a_config_is_named() {
     let node = Node::new(json!({}));
     let deep = format!("a = {}", "[".repeat(100_000));
