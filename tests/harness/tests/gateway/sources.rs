@@ -180,8 +180,12 @@ async fn replies_that_a_source_does_not_read_count_against_it_alone() {
     };
     let late = ask_for("wait", 20_000);
     wait_for("the request to reach the agent", async || world.agent.take_seen().pop()).await;
-    let unread = [ask_for("a", 450_000).await.unwrap().unwrap(), ask_for("a", 450_000).await.unwrap().unwrap()];
-    assert!(unread.iter().all(|response| response.status() == 200));
+    let mut unread = [ask_for("a", 450_000).await.unwrap().unwrap(), ask_for("a", 450_000).await.unwrap().unwrap()];
+    for response in &mut unread {
+        assert_eq!(response.status(), 200);
+        // The head can overtake the counting of the body.
+        response.body_mut().frame().await.unwrap().unwrap();
+    }
 
     assert_eq!(ask(&world, 2, CARD, &[]).await.unwrap().status, 429);
     assert_eq!(ask(&world, 3, CARD, &[]).await.unwrap().status, 200);
