@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $labels.agent }} saw a {{ $labels.fault }} of {{ $labels.peer }}'s log: audit both ledgers"
 
+      - alert: Ca2adCutOff
+        expr: ca2ad_cut_off == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Calls are refused for want of a heartbeat: check ca2ad-sync, the brokers and ca2ad-heartbeat"
+
       - alert: Ca2adLedgerFailing
         expr: ca2ad_ledger_healthy == 0
         labels: {severity: critical}

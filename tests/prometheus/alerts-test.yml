@@ -28,6 +28,7 @@ tests:
       - {series: ca2ad_collateral_expiry_timestamp_seconds, values: 180000x90}
       - {series: 'ca2ad_chain_expiry_timestamp_seconds{agent="a"}', values: 270000x90}
       - {series: ca2ad_warnings, values: 1x10 0x80}
+      - {series: ca2ad_cut_off, values: 1 0x90}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[90m])', eval_time: 90m, exp_samples: []}
 
@@ -55,12 +56,14 @@ tests:
       - {series: 'ca2ad_chain_expiry_timestamp_seconds{agent="a"}', values: 250000x70}
       - {series: 'ca2ad_chain_expiry_timestamp_seconds{agent="expired"}', values: 1x70}
       - {series: ca2ad_warnings, values: 2x70}
+      - {series: ca2ad_cut_off, values: 1x70}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 70m
         exp_samples:
           - {labels: '{alertname="Ca2adDown"}', value: 1}
           - {labels: '{alertname="Ca2adPeerLogForked"}', value: 1}
+          - {labels: '{alertname="Ca2adCutOff"}', value: 1}
           - {labels: '{alertname="Ca2adLedgerFailing"}', value: 1}
           - {labels: '{alertname="Ca2adLedgerStuck"}', value: 1}
           - {labels: '{alertname="Ca2adDiskFilling"}', value: 2}

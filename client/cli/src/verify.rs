@@ -8,7 +8,6 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     process::ExitCode,
-    time::UNIX_EPOCH,
 };
 
 use ca2ad_profile::{
@@ -25,6 +24,7 @@ use clap::Args;
 use serde_json::Value;
 
 use self::report::{ChainReport, DagReport, Failure, LineageReport, RevocationReport, finish};
+use crate::show::now;
 
 /// Verify a delegation chain offline
 #[derive(Args)]
@@ -185,8 +185,4 @@ fn read(file: &Path, code: Code) -> Result<Value> {
 
 fn in_file(file: &Path) -> impl Fn(Error) -> Error {
     move |error| error.context(quoted(&file.to_string_lossy()))
-}
-
-fn now() -> u64 {
-    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
 }

@@ -34,6 +34,12 @@ impl Node {
         to.gauges("ca2ad_info", "The version, and what stands behind the keys", [(labels, 1)]);
         to.gauge("ca2ad_clock_timestamp_seconds", "The time by which expiry is judged", now);
 
+        to.gauge(
+            "ca2ad_cut_off",
+            "1 while calls are refused for want of a heartbeat",
+            u64::from(self.is_cut_off(live)),
+        );
+
         let first_expiry = |agent: &String| {
             let chains = live.holdings(agent).chains.iter();
             let is_revoked =

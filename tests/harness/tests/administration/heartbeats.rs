@@ -58,8 +58,11 @@ async fn a_node_makes_and_admits_no_call_until_it_has_a_heartbeat_which_it_does_
     assert!(decision.starts_with("Refused") && decision.contains(STALE), "{decision}");
     let before = callee.status().await;
     assert!(before.warnings.join("").contains("until it gets a fresh heartbeat"));
+    let metrics = async || researcher.get_metrics(Default::default()).await.unwrap().text;
+    assert!(metrics().await.contains("\nca2ad_cut_off 1"));
 
     beat(callee, None, &key).await.unwrap();
+    assert!(metrics().await.contains("\nca2ad_cut_off 0"));
     let (after, held) = (callee.status().await, held(callee).await);
     assert_eq!((after.checkpoint, after.warnings), (before.checkpoint, vec![]));
     assert_eq!((held.stale, held.heartbeat_request), (false, vec![]));

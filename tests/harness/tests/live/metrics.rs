@@ -12,7 +12,7 @@ const MANUAL: &str = include_str!("../../../../docs/monitoring.md");
 
 /// Each metric that a text names, with the labels that it asks for.
 fn selectors(text: &str) -> Vec<(&str, Vec<&str>)> {
-    let is_in_name = |character: char| character.is_ascii_lowercase() || character == '_';
+    let is_in_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
     let starts = text.match_indices("ca2ad_").chain(text.match_indices("process_"));
     let selector = |(start, _): (usize, _)| {
         let rest = &text[start..];
