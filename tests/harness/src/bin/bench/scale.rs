@@ -2,6 +2,8 @@
 
 use std::{
     fmt,
+    fs::{self, File},
+    io,
     net::TcpStream,
     path::Path,
     thread,
@@ -153,6 +155,8 @@ impl Side {
             let target = self.daemon.target(case);
             return Ok(load::measure(&target, caller, busy(Server::Daemon, case), count, None).await?.cpu_us);
         }
+        // A kernel may drop idle pages. The large ledger would then be read from the disk, and the small one not.
+        read_all(Path::new(self.daemon.node.config["state_dir"].as_str().context("there is no state folder")?))?;
         let pid = [self.daemon.node.process().id()];
         let before = usage::settled_cpu(&pid).await?[0];
         self.find(work, count).await?;
@@ -195,6 +199,20 @@ async fn start_reference(daemon: &Daemon, caller: &Caller) -> Result<f64> {
     let target = Target { address, pids: Vec::new(), node: None, backend: None };
     load::warm_up(&target, caller, busy(Server::Reference, Case::Usual), 1).await.with_context(|| process.stderr())?;
     Ok(milliseconds(began.elapsed()))
+}
+
+/// Brings a folder into the page cache.
+fn read_all(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let read = match path.is_dir() {
+            true => read_all(&path),
+            false => File::open(&path).and_then(|mut file| io::copy(&mut file, &mut io::sink())).map(drop),
+        };
+        // The daemon renames its temporary files.
+        read.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })?;
+    }
+    Ok(())
 }
 
 fn busy(server: Server, case: Case) -> Row {
