@@ -151,7 +151,8 @@ async fn the_list_of_nodes_gives_no_more_assurance_than_the_evidence_bears_out()
         let members = members.map(|(name, bytes)| (name.to_owned(), to_b64u(&bytes))).into();
         boot.evidence = Some(BootEvidence { platform: "tdx".to_owned(), members });
     };
-    let cases: [(&dyn Fn(&mut Boot), _); 3] = [
+    type Change<'a> = &'a dyn Fn(&mut Boot);
+    let cases: [(Change, _); 3] = [
         (&|_| {}, json!(["software", null])),
         (&|boot| attest(boot, [0; 64]), json!(["software", null])),
         (&|boot| attest(boot, boot_report_data(to_value(boot))), json!(["simulated", measurement])),
