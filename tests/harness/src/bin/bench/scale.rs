@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use ca2ad_api::v1::{EntryFilter, GetEntryRequest, get_entry_request::Selector};
 use ca2ad_tests::{Client, Process, wait_for};
 use serde::Serialize;
+use tokio::time::sleep;
 
 use crate::{
     caller::Caller,
@@ -27,6 +28,7 @@ use crate::{
     usage,
 };
 
+const CATCHING_UP: Duration = Duration::from_secs(600);
 const WORK: [Work; 4] = [Work::Call(Case::Usual), Work::Call(Case::NewChain), Work::FindHash, Work::FindCall];
 
 #[derive(Serialize)]
@@ -81,7 +83,11 @@ pub async fn measure(disk: &Path, entries: u64, rounds: u16, calls: usize) -> Re
     sides[0].start(&caller).await?;
     let began = Instant::now();
     let first_start_ms = sides[1].start(&caller).await?;
-    sides[1].find(Work::FindHash, 1).await?;
+    // On a busy machine the filler outruns the index, which then catches up.
+    while let Err(cause) = sides[1].find(Work::FindHash, 1).await {
+        ensure!(cause.to_string().contains("being rebuilt") && began.elapsed() < CATCHING_UP, cause);
+        sleep(Duration::from_secs(1)).await;
+    }
     let first_look_up_ms = milliseconds(began.elapsed());
 
     let mut costs = Vec::new();
