@@ -118,3 +118,16 @@ impl Client {
         self.finish_call(FinishCallRequest { call: prepared.call.clone(), verdict, ..Default::default() }).await
     }
 }
+
+/// Each agent calls the next and passes "search" on. `record_id` names a hop by its number. Returns the call ids.
+pub async fn pass_along(agents: &[Client], record_id: impl Fn(usize) -> String) -> Vec<String> {
+    let (mut admission, mut calls) = (String::new(), Vec::new());
+    for (hop, pair) in agents.windows(2).enumerate() {
+        let onward = Some(Onward { scope: vec!["search".into()], lifetime_seconds: 3600 });
+        let request = PrepareCallRequest { admission, onward, record_id: record_id(hop), ..task("search", b"x") };
+        let admitted = call(&pair[0], &pair[1], request, None).await.admitted;
+        admission = admitted.admission;
+        calls.push(admitted.call_id);
+    }
+    calls
+}

@@ -23,7 +23,7 @@ pub use administrator::{Administrator, Relay};
 pub use auditor::{Audited, Auditor};
 pub use binaries::{ca2a_gateway, ca2actl, ca2ad, ca2ad_sim};
 pub use brokers::{Brokers, Link};
-pub use calls::{Exchange, Pair, call, facts, task};
+pub use calls::{Exchange, Pair, call, facts, pass_along, task};
 pub use cards::{sample_card, signed_card};
 pub use client::{Client, Fault, Rpc, code};
 pub use mimic::{Firmware, Mimic};

@@ -3,7 +3,7 @@
 use std::{fs, process::Command, time::Duration};
 
 use ca2ad_api::v1::{admit_response::Decision, *};
-use ca2ad_tests::{Auditor, Client, Node, Pair, Process, Root, ca2actl, call, facts, now, task, temp_dir};
+use ca2ad_tests::{Auditor, Client, Node, Pair, Process, Root, ca2actl, call, facts, now, pass_along, task, temp_dir};
 use serde_json::{Value, json};
 
 use crate::{bundles::damage, shape, witnesses::assert_proves};
@@ -37,16 +37,7 @@ impl Line {
 
     /// Returns the three call ids.
     async fn task(&self, record_id: &str) -> Vec<String> {
-        let (mut admission, mut calls) = (String::new(), Vec::new());
-        for at in 0..3 {
-            let onward = Some(Onward { scope: vec!["search".into()], lifetime_seconds: 3600 });
-            let request =
-                PrepareCallRequest { admission, onward, record_id: format!("{record_id}{at}"), ..task("search", b"x") };
-            let admitted = call(&self.agents[at], &self.agents[at + 1], request, None).await.admitted;
-            admission = admitted.admission;
-            calls.push(admitted.call_id);
-        }
-        calls
+        pass_along(&self.agents[..4], |hop| format!("{record_id}{hop}")).await
     }
 }
 

@@ -7,10 +7,10 @@ use std::{
     time::Duration,
 };
 
-use ca2ad_api::v1::{Binding, Onward, PrepareCallRequest, admit_response::Decision};
+use ca2ad_api::v1::{Binding, admit_response::Decision};
 use ca2ad_audit::bundle::{Bundle, Record};
 use ca2ad_ledger::{entry::Entry, event::Event};
-use ca2ad_tests::{Auditor, Brokers, Client, Link, Node, Process, Root, Signal, call, task, wait_for};
+use ca2ad_tests::{Auditor, Brokers, Client, Link, Node, Process, Root, Signal, pass_along, task, wait_for};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -144,15 +144,7 @@ async fn ten_nodes_lose_no_entry_to_kills_or_a_cut_and_are_audited_from_the_stre
     tokio::join!(load.run(), faults);
 
     // One task through four nodes, among all those calls.
-    let (mut admission, mut hops) = (String::new(), Vec::new());
-    for from in 2..5 {
-        let onward = Some(Onward { scope: vec!["search".into()], lifetime_seconds: 3600 });
-        let request =
-            PrepareCallRequest { admission, onward, record_id: format!("order-{from}"), ..task("search", b"x") };
-        let admitted = call(&load.agents[from], &load.agents[from + 1], request, None).await.admitted;
-        admission = admitted.admission;
-        hops.push(admitted.call_id);
-    }
+    let hops = pass_along(&load.agents[2..6], |hop| format!("order-{}", hop + 2)).await;
     let mut logs = Vec::new();
     for node in &nodes {
         follower.has_all_of(node).await;
