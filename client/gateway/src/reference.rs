@@ -37,8 +37,10 @@ pub async fn serve(gateway: Arc<Gateway>, mut client: Client, head: Parts, body:
             (&Method::POST, _) if body.is_empty() || !head.headers.contains_key(CONTENT_LENGTH) => {
                 Err(bad_request("a task needs a body and its Content-Length"))
             }
-            (&Method::POST, TASK_PATH) => Box::pin(task(gateway, client, Binding::Reference, body.into())).await,
-            (&Method::POST, _) => Box::pin(task(gateway, client, Binding::ReferenceAuthenticated, body.into())).await,
+            (&Method::POST, path) => {
+                let binding = if path == TASK_PATH { Binding::Reference } else { Binding::ReferenceAuthenticated };
+                Box::pin(task(gateway, client, binding, body.into())).await
+            }
             _ => Err(bad_request("only GET and POST are served").with_status(501)),
         }
     };
